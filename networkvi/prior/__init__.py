@@ -1,0 +1,30 @@
+"""Prior knowledge: ontologies, gene names, and how features attach to them."""
+
+from networkvi.prior._gene_sets import from_edges, read_gmt, read_reactome
+from networkvi.prior._genes import GeneTable, read_genes
+from networkvi.prior._go import gene_ontology, read_go
+from networkvi.prior._interactions import Domains, Interactions, read_interactions, read_string, read_tads
+from networkvi.prior._peaks import PeakAnnotation, read_peak_annotation
+from networkvi.prior._prior import Prior
+from networkvi.prior._wire import wire
+from networkvi.prior._wiring import Wiring
+
+__all__ = [
+    "Domains",
+    "GeneTable",
+    "Interactions",
+    "PeakAnnotation",
+    "Prior",
+    "Wiring",
+    "from_edges",
+    "gene_ontology",
+    "read_genes",
+    "read_gmt",
+    "read_go",
+    "read_interactions",
+    "read_peak_annotation",
+    "read_reactome",
+    "read_string",
+    "read_tads",
+    "wire",
+]

@@ -1,0 +1,174 @@
+"""One number for each gene, whichever of its names is used."""
+
+import copy
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from networkvi.prior._genes import ENSEMBL, NAME_COLUMNS, bare_id, human_genes
+
+Match = tuple[tuple[int, ...], str]  # the genes that a name may mean, and the kind of name it is
+NO_MATCH: Match = ((), "")
+
+_KINDS = ("id", "symbol", "previous symbol", "alias")
+_PREFIX = re.compile(r"^(?:GRC[hm]\d+|hg\d+|mm\d+)[_-]+|^(?:rna|RNA|gex|GEX):")
+_REPEAT = re.compile(r"[-._]\d{1,2}$")
+_CLONE = re.compile(r"[A-Z]{1,2}\d{5,}\.\d+")
+
+
+class Catalog:
+    """Genes gathered from several tables, and an index of their names."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.names: list[str] = []
+        self._index: dict[str, dict[str, tuple[int, ...]]] = {kind: {} for kind in _KINDS}
+        self._folded: dict[str, dict[str, tuple[int, ...]]] = {}
+
+    def copy(self) -> "Catalog":
+        """A catalog that can grow without changing this one."""
+        other = copy.copy(self)
+        other.ids, other.names = list(self.ids), list(self.names)
+        other._index = {kind: dict(index) for kind, index in self._index.items()}
+        other._folded = {}
+        return other
+
+    def absorb(self, table: pd.DataFrame) -> np.ndarray:
+        """Learn a table's names, adding the genes that are new. Returns the gene of each row."""
+        rows = list(zip(*(table[column].tolist() for column in NAME_COLUMNS), strict=True))
+        genes = [self._identify(*row[:3]) for row in rows] if self.ids else [-1] * len(rows)
+        claimed = set(genes)
+        for position, (id_, name, *_) in enumerate(rows if self.ids else []):
+            if genes[position] < 0:
+                meant = self._index["previous symbol"].get(name) or self._index["alias"].get(name, ())
+                # A row with an ID of its own is another gene if the table also lists the alias's owner.
+                if len(meant) > 1 or id_ != name:
+                    meant = tuple(gene for gene in meant if gene not in claimed)
+                if len(meant) == 1:
+                    genes[position] = meant[0]
+        n_known = len(self.ids)
+        by_id, by_symbol = self._index["id"], self._index["symbol"]
+        for position, (id_, name, ids, previous, aliases) in enumerate(rows):
+            if (gene := genes[position]) < 0:
+                gene = genes[position] = len(self.ids)
+                self.ids.append(id_)
+                self.names.append(name)
+            if id_ != name:
+                self._note(by_id, id_, gene, n_known)
+            if name not in by_symbol:
+                (by_id if ENSEMBL.fullmatch(name) else by_symbol).setdefault(bare_id(name), (gene,))
+            for kind, keys in (("id", ids), ("previous symbol", previous), ("alias", aliases)):
+                for key in keys.split("|") if keys else ():
+                    self._note(self._index[kind], key, gene, n_known if kind == "id" else 0)
+        self._folded = {}
+        return np.array(genes, dtype=np.int64)
+
+    def add(self, name: str) -> int:
+        """The gene with exactly this name or ID, added if there is none."""
+        genes, _ = self.exact(name)
+        if len(genes) != 1:
+            genes = self._index["id"][bare_id(name)] = (len(self.ids),)
+            self.ids.append(bare_id(name))
+            self.names.append(name)
+        return genes[0]
+
+    @staticmethod
+    def _note(index: dict[str, tuple[int, ...]], key: str, gene: int, n_settled: int) -> None:
+        # An ID that an earlier table gave to a gene stays with that gene.
+        owners = index.get(key, ())
+        if not owners or (gene not in owners and gene >= n_settled and owners[0] >= n_settled):
+            index[key] = (*owners, gene)
+
+    def _identify(self, id_: str, name: str, ids: str) -> int:
+        by_id = self._index["id"]
+        for genes in (by_id.get(id_), self._index["symbol"].get(name), *map(by_id.get, ids.split("|"))):
+            if genes and len(genes) == 1:
+                return genes[0]
+        return -1
+
+    def exact(self, name: str) -> Match:
+        """Look a name up as it is written, but for an Ensembl version."""
+        name = bare_id(name)
+        for kind, index in self._index.items():
+            if genes := index.get(name):
+                return genes, _id_kind(name) if kind == "id" else kind
+        return NO_MATCH
+
+    def any_case(self, name: str) -> Match:
+        """Look a name up in any case; a symbol comes before another gene's alias."""
+        if not self._folded:
+            for kind in _KINDS[1:]:
+                folded = self._folded[kind] = {}
+                for key, genes in self._index[kind].items():
+                    seen = folded.get(key := key.upper())
+                    folded[key] = tuple(dict.fromkeys(seen + genes)) if seen else genes
+        for kind, index in self._folded.items():
+            if found := index.get(name.upper()):
+                return found, f"{kind}, other case"
+        return self.exact(name.upper())
+
+    def find(self, name: str) -> Match:
+        """Look a name up, without the marks that pipelines add only if it is unknown with them."""
+        if not name or (match := self.exact(name))[0]:
+            return match if name else NO_MATCH
+        name = _PREFIX.sub("", name)
+        spellings = [name] if _CLONE.fullmatch(name) else [name, _REPEAT.sub("", name)]
+        for position, spelling in enumerate(dict.fromkeys(spellings)):
+            for lookup in (self.exact, self.any_case):
+                genes, kind = lookup(spelling)
+                # RP11-34P13.7 and 7-1 are not repeats of whatever has RP11-34P13 as alias or 7 as ID.
+                if genes and not (position and (kind == "entrez" or ("alias" in kind and "." in name))):
+                    return genes, kind
+        return NO_MATCH
+
+    def resolve(self, columns: Sequence[Iterable[str]]) -> tuple[np.ndarray, list[str]]:
+        """The gene (or -1) and kind of match of each row, from the first column that settles it.
+
+        A name that several genes share means the one that no other row stands for, if there is one.
+        """
+        matches = []
+        for names in zip(*columns, strict=True):
+            best = NO_MATCH
+            for genes, kind in map(self.find, names):
+                if len(genes) == 1 or (genes and not best[0]):
+                    best = genes, kind
+                if len(genes) == 1:
+                    break
+            matches.append(best)
+        claimed = {genes[0] for genes, _ in matches if len(genes) == 1}
+        for position, (genes, kind) in enumerate(matches):
+            if len(genes) > 1:
+                free = tuple(gene for gene in genes if gene not in claimed)
+                matches[position] = (free, kind) if len(free) == 1 else ((), "ambiguous")
+        found = np.array([genes[0] if genes else -1 for genes, _ in matches], dtype=np.int64)
+        return found, [kind for _, kind in matches]
+
+
+def _id_kind(name: str) -> str:
+    return "ensembl" if name.startswith("ENS") else "entrez" if name.isdigit() else "id"
+
+
+@cache
+def human_catalog() -> Catalog:
+    """The bundled human genes. Copy it before adding to it."""
+    catalog = Catalog()
+    catalog.absorb(human_genes().to_frame())
+    return catalog
+
+
+def guess_organism(names: Sequence[str]) -> str:
+    """`"human"` or `"mouse"` where most names are written as that organism's are, else empty."""
+    human = mouse = 0
+    for name in names:
+        name = _PREFIX.sub("", name)
+        kind = human_catalog().exact(name)[1]
+        human += name.startswith("ENSG0") or kind in ("symbol", "entrez")
+        mouse += name.startswith(("ENSMUSG", "MGI:")) or (
+            kind != "symbol"
+            and name == name.capitalize()
+            and human_catalog().exact(name.upper())[1] == "symbol"
+        )
+    return "human" if human > len(names) / 2 else "mouse" if mouse > max(human, len(names) / 4) else ""

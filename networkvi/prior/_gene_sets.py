@@ -1,0 +1,208 @@
+"""Priors from gene sets: GMT files, Reactome and edge tables."""
+
+import re
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from networkvi.prior import _dag
+from networkvi.prior._catalog import guess_organism
+from networkvi.prior._genes import bare_id, named_genes
+from networkvi.prior._prior import Prior, TermLimits, assemble, organism_name
+from networkvi.prior._text import (
+    MISSING,
+    PathLike,
+    file_stem,
+    first_of,
+    label,
+    numbers,
+    read_lines,
+    read_rows,
+    read_table,
+    require_values,
+)
+
+_REACTOME = re.compile(r"R-[A-Z]{3}-\d+")
+_SETS = ("term", "termid", "geneset", "pathway", "set", "gsname", "source")
+_MEMBERS = ("gene", "genesymbol", "symbol", "geneid", "target")
+
+
+def read_gmt(
+    path: PathLike,
+    *,
+    organism: str | None = None,
+    min_genes: int | None = None,
+    max_genes: int | None = None,
+) -> Prior:
+    """Read gene sets without a hierarchy, such as MSigDB's.
+
+    Parameters
+    ----------
+    path
+        A GMT file: on each line a name, a description and the genes. A description that is a GO or
+        Reactome ID becomes the term's ID.
+    organism
+        By default it is recognised from the genes' names.
+    min_genes, max_genes
+        As in :func:`gene_ontology`.
+    """
+    limits = TermLimits(min_genes, max_genes)
+    terms, members = _gene_sets(path)
+    return _prior(file_stem(path, ""), terms, [], members, organism, limits, str(path))
+
+
+def read_reactome(
+    gene_sets: PathLike,
+    relations: PathLike,
+    names: PathLike | None = None,
+    *,
+    organism: str | None = None,
+    min_genes: int | None = None,
+    max_genes: int | None = None,
+    max_depth: int | None = None,
+) -> Prior:
+    """Read Reactome's pathways with their hierarchy.
+
+    Parameters
+    ----------
+    gene_sets
+        `ReactomePathways.gmt`, with pathway IDs in its second column.
+    relations
+        `ReactomePathwaysRelation.txt`: on each line a parent and its child.
+    names
+        `ReactomePathways.txt`, to name pathways that `gene_sets` lacks.
+    organism
+        By default it is recognised from the genes' names.
+    min_genes, max_genes, max_depth
+        As in :func:`gene_ontology`.
+    """
+    limits = TermLimits(min_genes, max_genes, max_depth)
+    terms, members = _gene_sets(gene_sets)
+    species = {id_[:5] for id_ in terms if _REACTOME.fullmatch(id_)}
+    if not species:
+        raise ValueError(f"{gene_sets} has no IDs like R-HSA-109581 in column 2: pass ReactomePathways.gmt.")
+
+    def is_pair(cells: list[str]) -> bool:
+        return len(cells) > 1 and all(map(_REACTOME.fullmatch, cells[:2]))
+
+    edges = []
+    for number, cells in read_rows(relations, is_pair, "a parent's and a child's Reactome ID"):
+        if not is_pair(cells):
+            raise ValueError(f"{relations}, line {number}: not two Reactome IDs. Is the file truncated?")
+        if cells[0][:5] in species:
+            edges.append((cells[1], cells[0]))
+    if not edges:
+        raise ValueError(f"{relations} has no pathways of {', '.join(sorted(species))}: pass the whole file.")
+    known = {}
+    if names is not None:
+        rows = read_rows(names, lambda c: len(c) > 1 and bool(_REACTOME.fullmatch(c[0])), "an ID and a name")
+        known = {cells[0]: cells[1] for _, cells in rows if len(cells) > 1}
+    terms = {id_: known.get(id_, id_) for edge in edges for id_ in edge} | terms
+    return _prior("Reactome", terms, edges, members, organism, limits, str(relations))
+
+
+def from_edges(
+    edges: pd.DataFrame | PathLike,
+    *,
+    names: Mapping[str, str] | None = None,
+    organism: str | None = None,
+    min_genes: int | None = None,
+    max_genes: int | None = None,
+    max_depth: int | None = None,
+) -> Prior:
+    """Make a prior from a table of edges.
+
+    Parameters
+    ----------
+    edges
+        A table or its file, with one of these pairs of columns:
+
+        - `child`, `parent`: a hierarchy. A child that is nobody's parent is a gene.
+        - `source`, `target`: the same, with the source as the parent.
+        - `source`, `target` and `weight`, as in decoupler: flat sets, each of a source's targets. Rows
+          without a positive weight are left out, because a term rises with its genes.
+        - `term`, `gene`: flat sets.
+    names
+        Terms' names, by ID.
+    organism
+        By default it is recognised from the genes' names.
+    min_genes, max_genes, max_depth
+        As in :func:`gene_ontology`.
+    """
+    limits = TermLimits(min_genes, max_genes, max_depth)
+    table = read_table(
+        edges,
+        lambda h: {"child", "parent"} <= h or bool(first_of(_SETS, h) and first_of(_MEMBERS, h)),
+        "a header with child and parent, source and target, or term and gene",
+    )
+    where = label(edges)
+    if nested := {"child", "parent"} <= set(table):
+        upper, lower = "parent", "child"
+    else:
+        upper, lower = str(first_of(_SETS, table)), str(first_of(_MEMBERS, table))
+        nested = (upper, lower) == ("source", "target") and "weight" not in table
+    require_values(table, [upper, lower], where)
+    dropped = {}
+    if "weight" in table and not (positive := numbers(table["weight"], where) > 0).all():
+        if not positive.any():
+            raise ValueError(f"{where} has no positive weight: remove the column, or change its sign.")
+        dropped["without a positive weight"] = n = int((~positive).sum())
+        warnings.warn(f"{where}: left out {n:,} edges without a positive weight.", stacklevel=2)
+        table = table[positive]
+    terms = {id_: (names or {}).get(id_, id_) for id_ in table[upper].unique()}
+    pairs = list(zip(table[lower].tolist(), table[upper].tolist(), strict=True))
+    inner = [pair for pair in pairs if nested and pair[0] in terms]
+    members = [pair for pair in pairs if not (nested and pair[0] in terms)]
+    return _prior(file_stem(edges, "Custom prior"), terms, inner, members, organism, limits, where, dropped)
+
+
+def _gene_sets(path: PathLike) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    """Names by ID, and (gene, term) pairs."""
+    # Names and descriptions hold spaces and commas, so the delimiter is the one most lines have twice.
+    lines = [line for _, line in read_lines(path)]
+    delimiter = max(
+        "\t;,", key=lambda d: (sum(x.count(d) > 1 for x in lines), sum(x.count(d) for x in lines))
+    )
+    terms: dict[str, str] = {}
+    members: list[tuple[str, str]] = []
+    expected = "a name, a description and genes, separated by tabs"
+    for number, cells in read_rows(
+        path, lambda c: any(c[2:]) and c[0][:1] != "#", expected, delimiters=delimiter
+    ):
+        if len(cells) < 2 or not cells[0]:
+            raise ValueError(f"{path}, line {number}: expected {expected}. Is the file truncated?")
+        id_ = cells[1] if re.fullmatch(r"R-[A-Z]{3}-\d+|GO:\d+", cells[1]) else cells[0]
+        if id_ in terms:
+            raise ValueError(f"{path}, line {number}: {id_!r} is listed twice. Rename or remove one.")
+        terms[id_] = cells[0]
+        # Enrichr writes "gene,weight".
+        members.extend((gene.partition(",")[0], id_) for gene in cells[2:] if gene not in MISSING)
+        _dag.check_size(len(members), _dag.MAX_LINKS, "annotations", str(path))
+    return terms, members
+
+
+def _prior(
+    name: str,
+    terms: Mapping[str, str],
+    edges: list[tuple[str, str]],
+    members: list[tuple[str, str]],
+    organism: str | None,
+    limits: TermLimits,
+    where: str,
+    dropped: Mapping[str, int] | None = None,
+) -> Prior:
+    rows, genes = pd.factorize(np.array([bare_id(gene) for gene, _ in members], dtype=object))
+    return assemble(
+        name=name,
+        release="",
+        organism=guess_organism(list(genes)) if organism is None else organism_name(organism),
+        limits=limits,
+        terms=terms,
+        edges=([child for child, _ in edges], [parent for _, parent in edges]),
+        genes=named_genes(list(genes)),
+        annotations=(rows, np.array([term for _, term in members], dtype=object)),
+        where=where,
+        dropped=dropped,
+    )

@@ -1,0 +1,219 @@
+"""Tables of genes: their names and where they lie."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from networkvi.prior import _snapshot
+from networkvi.prior._text import (
+    PathLike,
+    file_stem,
+    first_of,
+    label,
+    positions,
+    read_lines,
+    read_table,
+)
+
+NAME_COLUMNS = ["id", "name", "ids", "previous", "aliases"]
+ENSEMBL = re.compile(r"(ENS[A-Z]*G\d+)(?:\.\d+)?(?:_\d+)?(?:_PAR_Y)?")
+
+ID_HEADERS = (
+    *("ensemblgeneid", "ensemblid", "ensemblids", "ensembl", "ensgene", "genestableid", "geneid", "geneids"),
+    *("entrezid", "entrez", "entrezgene", "entrezgeneid", "ncbigeneid", "mgiid", "hgncid", "uniprotids"),
+)
+SYMBOL_HEADERS = (
+    *("symbol", "genesymbol", "genesymbols", "genename", "genenames", "externalgenename", "hgncsymbol"),
+    *("mgisymbol", "approvedsymbol", "featurename", "gene"),
+)
+_HEADERS = {
+    "previous": ("prevsymbol", "previoussymbols", "previous"),
+    "aliases": ("aliassymbol", "aliassymbols", "aliases", "alias", "synonyms", "genesynonym"),
+    "chrom": (
+        "chrom",
+        "chr",
+        "chromosome",
+        "seqname",
+        "seqnames",
+        "chromosomename",
+        "chromosomescaffoldname",
+    ),
+    "start": ("start", "startposition", "genestartbp", "genestart"),
+    "end": ("end", "endposition", "geneendbp", "geneend", "stop"),
+    "strand": ("strand",),
+}
+_STRANDS = {"+": "+", "1": "+", "+1": "+", "1.0": "+", "-": "-", "-1": "-", "-1.0": "-", ".": "+", "*": "+"}
+_BUILDS = {"grch38": "hg38", "grch37": "hg19", "grcm38": "mm10", "grcm39": "mm39"}
+
+
+@dataclass(frozen=True, eq=False)
+class GeneTable:
+    """Genes' names and coordinates, from :func:`read_genes`.
+
+    Attributes
+    ----------
+    genome
+        The genome build, or the file's name where the build is not known.
+    """
+
+    genome: str
+    _frame: pd.DataFrame = field(repr=False)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a gene. Coordinates are 1-based and inclusive; `chrom` is empty where there are none."""
+        return self._frame.copy()
+
+
+def read_genes(genes: PathLike | pd.DataFrame, *, genome: str | None = None) -> GeneTable:
+    """Read genes' names and coordinates from a GTF file or a table.
+
+    Parameters
+    ----------
+    genes
+        A GTF file, or a table with a column of gene IDs or symbols. It may also have `entrez_id`,
+        `alias_symbol`, `prev_symbol`, and 1-based `chrom`, `start`, `end` and `strand`.
+    genome
+        The genome build, such as `"mm10"`. By default it is taken from the file's header or name.
+    """
+    head = [] if isinstance(genes, pd.DataFrame) else [line for _, line in islice(read_lines(genes), 100)]
+    if not isinstance(genes, pd.DataFrame) and any(re.search(r"\t.*\bgene_id +\S", line) for line in head):
+        frame = _read_gtf(genes)
+    else:
+        frame = _read_gene_table(genes)
+    if frame.empty:
+        raise ValueError(f"{label(genes)} lists no genes: export it again.")
+    stem = file_stem(genes, "custom")
+    stated = " ".join([*(line for line in head if line.startswith("#")), stem])
+    return GeneTable(genome or genome_build(stated) or stem, _one_row_a_gene(frame))
+
+
+@cache
+def human_genes() -> GeneTable:
+    """The bundled human genes."""
+    frame = _snapshot.table("genes").assign(previous="")
+    for column in ("start", "end"):
+        frame[column] = frame[column].mask(frame["chrom"] == "", "0").astype(np.int64)
+    return GeneTable(_snapshot.about()["genome"], frame)
+
+
+def named_genes(names: list[str]) -> pd.DataFrame:
+    """A table for genes that are known by one name each."""
+    table = {"id": [bare_id(name) for name in names], "name": names, "ids": "", "previous": "", "aliases": ""}
+    return pd.DataFrame(table, dtype=object)
+
+
+def bare_id(name: str) -> str:
+    """An Ensembl gene ID without its version; any other name as it is."""
+    return found[1] if (found := ENSEMBL.fullmatch(name)) else name
+
+
+def genome_build(text: str) -> str:
+    """The UCSC name of the first human or mouse build that `text` mentions."""
+    found = re.search(r"grc[hm]3[789]|hg(?:19|38)|mm(?:9|10|39)", text.lower())
+    return _BUILDS.get(found[0], found[0]) if found else ""
+
+
+def chromosomes(names: pd.Series) -> pd.Series:
+    """Chromosome names without `chr`; UCSC's and Ensembl's names of one contig become the same."""
+
+    def plain(name: str) -> str:
+        name = re.sub(r"^(?:(?:GRC[HM]\d+|HG\d+|MM\d+)_+)?(?:CHR)?", "", name.upper())
+        contig = re.fullmatch(r"(?:\w+?_)?([A-Z]{2}\d{6})[V.](\d+)(?:_RANDOM|_ALT|_FIX)?", name)
+        return f"{contig[1]}.{contig[2]}" if contig else "MT" if name == "M" else name
+
+    return names.map({name: plain(name) for name in names.unique()}).astype(object)
+
+
+def _read_gtf(path: PathLike) -> pd.DataFrame:
+    spans: dict[str, list] = {}
+    gene_id, gene_name = (re.compile(rf'\b{key} +"*([^";]+)') for key in ("gene_id", "(?:gene_name|gene)"))
+    for number, line in read_lines(path):
+        if line.lstrip('"').startswith(("#", "track ", "browser ")):
+            continue
+        cells = line.split("\t")
+        found = gene_id.search(cells[8]) if len(cells) > 8 else None
+        if not found or not (cells[3].isdecimal() and cells[4].isdecimal()):
+            raise ValueError(
+                f"{path}, line {number}: not a GTF row (nine columns with positions and a gene_id). "
+                "If the file is truncated, download it again."
+            )
+        start, end = int(cells[3]), int(cells[4])
+        # UCSC's files have no gene rows, so a gene spans all of its rows.
+        if (span := spans.get(found[1])) is None:
+            name = gene_name.search(cells[8])
+            strand = "-" if cells[6] == "-" else "+"
+            spans[found[1]] = [bare_id(found[1]), (name or found)[1], cells[0], start, end, strand]
+        elif span[2] == cells[0]:
+            span[3:5] = min(span[3], start), max(span[4], end)
+    frame = pd.DataFrame(list(spans.values()), columns=["id", "name", "chrom", "start", "end", "strand"])
+    return frame.assign(ids="", previous="", aliases="")
+
+
+def _read_gene_table(genes: PathLike | pd.DataFrame) -> pd.DataFrame:
+    if isinstance(genes, pd.DataFrame) and genes.index.name and genes.index.name not in genes:
+        genes = genes.reset_index()
+    known = {*ID_HEADERS, *SYMBOL_HEADERS, "id", "name"}
+    others = known.union(*_HEADERS.values())
+    table = read_table(
+        genes,
+        # Two known names, so that a title with the word "gene" in it is not taken for the header.
+        lambda header: bool(header & known) and len(header & others) > 1,
+        "a GTF file, or a header with gene_id or symbol and further names or chrom, start, end, strand",
+    )
+    where, blank = label(genes), pd.Series("", index=table.index, dtype=object)
+
+    def column(names: tuple[str, ...]) -> pd.Series:
+        return table[found] if (found := first_of(names, table.columns)) else blank
+
+    id_columns = [table[c].str.removesuffix(".0") for c in ("id", *ID_HEADERS, "ids") if c in table]
+    rows = zip(blank, *id_columns, strict=True)
+    ids = [[bare_id(i) for cell in row for i in cell.split("|") if i not in ("", "-")] for row in rows]
+    symbols = column((*SYMBOL_HEADERS, "name"))
+    frame = pd.DataFrame(index=table.index)
+    frame["id"] = [own[0] if own else symbol for own, symbol in zip(ids, symbols, strict=True)]
+    frame["name"] = symbols.mask(symbols == "", frame["id"])
+    frame["ids"] = ["|".join(own[1:]) for own in ids]
+    for key in ("previous", "aliases"):
+        frame[key] = column(_HEADERS[key]).str.replace(r"\s*[,;|]\s*", "|", regex=True)
+
+    frame = frame.assign(chrom="", start=0, end=0, strand="")
+    found = {key: first_of(_HEADERS[key], table.columns) for key in ("chrom", "start", "end", "strand")}
+    if found["start"] or found["end"]:
+        if lacking := [key for key, name in found.items() if name is None]:
+            raise ValueError(f"{where} has coordinates but no {' or '.join(lacking)} column: add it.")
+        placed = table[(table[found["chrom"]] != "") & (table[found["start"]] != "")]
+        start, end = positions(placed[found["start"]], where), positions(placed[found["end"]], where)
+        strand = placed[found["strand"]].str.replace("\N{MINUS SIGN}", "-").map(_STRANDS)
+        if (bad := strand.isna() | (start > end)).any():
+            raise ValueError(
+                f"{where}, line {bad.idxmax()}: a gene needs start <= end, and a strand of +, -, 1 or -1."
+            )
+        for key, values in {
+            "chrom": placed[found["chrom"]],
+            "start": start,
+            "end": end,
+            "strand": strand,
+        }.items():
+            frame.loc[placed.index, key] = values
+    return frame[frame["id"] != ""]
+
+
+def _one_row_a_gene(frame: pd.DataFrame) -> pd.DataFrame:
+    """Merge repeated IDs, and copies on patch scaffolds, into the gene on its chromosome."""
+    frame = frame.assign(chrom=chromosomes(frame["chrom"]))
+    frame["scaffold"] = frame["chrom"].str.len() > 2
+    frame = frame.sort_values(["scaffold", "id", "chrom", "start"], kind="stable", ignore_index=True)
+    first = frame.groupby("name")["id"].transform("first")
+    key = frame["id"].mask(frame["scaffold"], first)
+    genes = frame[~key.duplicated()].set_index(key[~key.duplicated()].to_numpy())
+    copies = frame[key.duplicated()]
+    copies = copies.assign(ids=copies["id"] + "|" + copies["ids"])
+    for column in ("ids", "previous", "aliases"):
+        more = copies[column].groupby(key).agg("|".join)
+        merged = genes.loc[more.index, column] + "|" + more
+        genes.loc[more.index, column] = ["|".join(filter(None, dict.fromkeys(m.split("|")))) for m in merged]
+    return genes[[*NAME_COLUMNS, "chrom", "start", "end", "strand"]].reset_index(drop=True)

@@ -1,0 +1,211 @@
+"""Gene-gene edges: edge tables, graphs, STRING and topological domains."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from networkvi.prior import _dag
+from networkvi.prior._genes import chromosomes, genome_build
+from networkvi.prior._text import (
+    PathLike,
+    file_stem,
+    first_of,
+    label,
+    numbers,
+    positions,
+    read_rows,
+    read_table,
+    require_values,
+)
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_DIRECTED = [
+    *[("sourcegenesymbol", "targetgenesymbol"), ("source", "target"), ("tf", "target")],
+    *[("regulator", "target"), ("from", "to")],
+]
+_UNDIRECTED = [
+    (stem + first, stem + second)
+    for stem in ("gene", "symbol", "preferredname", "node", "protein", "interactor")
+    for first, second in ("12", "ab")
+]
+_WEIGHTS = ("weight", "combinedscore", "score", "mor")
+
+
+@dataclass(frozen=True, eq=False)
+class Interactions:
+    """Gene-gene edges, from :func:`read_interactions` or :func:`read_string`.
+
+    Attributes
+    ----------
+    name
+        Where they come from.
+    directed
+        If false, each edge acts both ways.
+    """
+
+    name: str
+    directed: bool
+    _frame: pd.DataFrame = field(repr=False)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The edges' `source`, `target` and `weight` (from -1 to 1)."""
+        return self._frame.copy()
+
+
+@dataclass(frozen=True, eq=False)
+class Domains:
+    """Stretches of the genome whose genes interact, from :func:`read_tads`.
+
+    Attributes
+    ----------
+    name
+        Where they come from.
+    genome
+        The genome build; empty if unknown.
+    """
+
+    name: str
+    genome: str
+    _frame: pd.DataFrame = field(repr=False)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The domains' `chrom`, `start` and `end`, 0-based and half-open."""
+        return self._frame.copy()
+
+
+def read_interactions(
+    edges: "PathLike | pd.DataFrame | nx.Graph", *, directed: bool | None = None
+) -> Interactions:
+    """Read gene-gene edges from a table or a graph.
+
+    Parameters
+    ----------
+    edges
+        A networkx graph, or a table (or its file) with columns `source` and `target`, or `gene1` and
+        `gene2`. An optional `weight`, `score` or `combined_score` is negative for repression. Weights
+        beyond ±1 are divided by the largest, or by 1,000 for STRING's `combined_score`.
+    directed
+        By default, `source`/`target` tables and directed graphs are directed, and the others are not.
+    """
+    if not isinstance(edges, str | os.PathLike | pd.DataFrame):
+        import networkx as nx
+
+        if not isinstance(edges, nx.Graph):
+            raise TypeError(f"Expected a path, a DataFrame or a networkx graph, not {type(edges).__name__}.")
+        rows = [
+            (a, b, data.get(first_of((*_WEIGHTS, "combined_score"), data), 1))
+            for a, b, data in edges.edges(data=True)
+        ]
+        directed = edges.is_directed() if directed is None else directed
+        edges = pd.DataFrame(rows, columns=["source", "target", "weight"])
+    table = read_table(edges, _has_ends, "a header with source and target, or gene1 and gene2")
+    return _interactions(table, label(edges), file_stem(edges, "edge table"), directed)
+
+
+def read_string(links: PathLike, info: PathLike | None = None, *, min_score: float = 700) -> Interactions:
+    """Read STRING's protein associations as undirected edges.
+
+    Parameters
+    ----------
+    links
+        `protein.links` or one of its variants, or a table of `gene1`, `gene2` and `combined_score`.
+    info
+        `protein.info`, which names the proteins. Needed where `links` has STRING's own IDs.
+    min_score
+        The least combined score, from 0 to 1,000. STRING calls 700 high confidence.
+    """
+    if not (min_score == 0 or 1 < min_score <= 1000):
+        raise ValueError(f"min_score is {min_score}: use STRING's scale of 0 to 1,000, such as 700.")
+
+    def confident(header: list[str]) -> Callable[[list[str]], bool]:
+        # Most of STRING's millions of rows go here; whatever is not a plain score is checked below.
+        at = header.index("combinedscore")
+        return lambda row: not (len(row) > at and row[at].isdecimal() and 1 < int(row[at]) < min_score)
+
+    expected = "a header with protein1, protein2 and combined_score"
+    table = read_table(links, lambda h: _has_ends(h) and "combinedscore" in h, expected, keep=confident)
+    scores = numbers(table["combinedscore"], str(links))
+    table = table[scores >= (min_score if scores.max(initial=0) > 1 else min_score / 1000)]
+    if table.empty:
+        raise ValueError(f"{links} has no link with a score of {min_score} or more: lower min_score.")
+    if info is not None:
+        ids = ("stringproteinid", "proteinexternalid")
+        proteins = read_table(
+            info,
+            lambda h: "preferredname" in h and bool(first_of(ids, h)),
+            "a header with string_protein_id and preferred_name",
+        )
+        names = dict(zip(proteins[first_of(ids, proteins)], proteins["preferredname"], strict=True))
+        table = table.assign(**{end: [names.get(p, p) for p in table[end]] for end in _ends(set(table))[0]})
+    return _interactions(table, str(links), "STRING", directed=False)
+
+
+def read_tads(bed: PathLike, *, genome: str | None = None) -> Domains:
+    """Read topologically associating domains. Genes that start in the same domain interact.
+
+    Parameters
+    ----------
+    bed
+        A BED file: chromosome, start and end.
+    genome
+        The genome build, which must be that of the gene coordinates. By default it is taken from the
+        file's name, if that holds one.
+    """
+
+    def is_interval(cells: list[str]) -> bool:
+        return len(cells) > 2 and all(re.fullmatch(r"\d[\d,.'\seE+]*", cell) for cell in cells[1:3])
+
+    rows = {n: [*cells, "", ""][:3] for n, cells in read_rows(bed, is_interval, "chromosome, start and end")}
+    table = pd.DataFrame(
+        list(rows.values()), index=list(rows), columns=["chrom", "start", "end"], dtype=object
+    )
+    require_values(table, ["chrom"], str(bed))
+    start, end = positions(table["start"], str(bed)), positions(table["end"], str(bed))
+    if (bad := start >= end).any():
+        raise ValueError(f"{bed}, line {table.index[bad.argmax()]}: the end must lie after the start.")
+    frame = pd.DataFrame({"chrom": chromosomes(table["chrom"]).to_numpy(), "start": start, "end": end})
+    return Domains(file_stem(bed, ""), genome or genome_build(file_stem(bed, "")), frame)
+
+
+def as_edges(source: "PathLike | pd.DataFrame | nx.Graph | Interactions | Domains") -> Interactions | Domains:
+    """Read whatever is not read yet; a `.bed` file holds domains."""
+    if isinstance(source, Interactions | Domains):
+        return source
+    if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith((".bed", ".bed.gz")):
+        return read_tads(source)
+    return read_interactions(source)
+
+
+def _ends(header: set[str]) -> list[tuple[str, str]]:
+    return [pair for pair in _UNDIRECTED + _DIRECTED if header.issuperset(pair)]
+
+
+def _has_ends(header: set[str]) -> bool:
+    return bool(_ends(header))
+
+
+def _interactions(table: pd.DataFrame, where: str, name: str, directed: bool | None) -> Interactions:
+    ends = _ends(set(table))[0]
+    require_values(table, ends, where)
+    _dag.check_size(len(table), _dag.MAX_LINKS, "edges", where)
+    if table[ends[0]].head(1000).str.match(r"\d+\.ENS[A-Z]*P\d").mean() > 0.5:
+        raise ValueError(
+            f"{where} names proteins by STRING's IDs, such as {table[ends[0]].iloc[0]}. "
+            "Use read_string(links, info) with the protein.info file of the same organism and version."
+        )
+    column = first_of(_WEIGHTS, table)
+    weight = numbers(table[column], where) if column else np.ones(len(table))
+    if (largest := np.abs(weight).max()) > 1:
+        weight = weight / (1000 if column == "combinedscore" and largest <= 1000 else largest)
+    frame = pd.DataFrame({"source": table[ends[0]], "target": table[ends[1]], "weight": weight})
+    frame = frame[(weight.astype(np.float32) != 0) & (frame["source"] != frame["target"])]
+    return Interactions(
+        name, ends in _DIRECTED if directed is None else directed, frame.reset_index(drop=True)
+    )

@@ -1,0 +1,167 @@
+"""Features to genes."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from networkvi.prior._antibodies import match_antibody
+from networkvi.prior._catalog import Catalog, guess_organism, human_catalog
+from networkvi.prior._genes import ENSEMBL, ID_HEADERS, SYMBOL_HEADERS, GeneTable, genome_build, human_genes
+from networkvi.prior._peaks import PeakAnnotation, link_peaks, locate
+from networkvi.prior._prior import Prior
+from networkvi.prior._text import as_text, header_key
+
+_PRIOR_FOR = {
+    "human": "networkvi.prior.gene_ontology()",
+    "mouse": "networkvi.prior.gene_ontology('mouse', release=...) or read_go(obo, 'mgi.gaf.gz')",
+}
+
+
+class Matcher:
+    """Matches features to the genes of a prior and of the tables that go with it.
+
+    Its methods return links: tables of `feature` (a position), `gene` (-1 for none), `weight` and `kind`.
+    """
+
+    def __init__(self, prior: Prior, table: GeneTable | None) -> None:
+        self.prior = prior
+        self.catalog = human_catalog().copy() if prior.organism == "human" else Catalog()
+        self.genome = ""  # set once coordinates are used
+        self._table = table
+        if table is not None:
+            sample = table._frame["id" if table._frame["id"].iloc[0].startswith("ENS") else "name"]
+            self._check_organism(sample.iloc[:: len(sample) // 2000 + 1].tolist(), "gene_table's genes")
+            self._table_genes = self.catalog.absorb(table._frame)
+        elif prior.organism == "human":
+            self._table = human_genes()
+            self._table_genes = np.arange(len(self._table._frame))
+        self.prior_genes = self.catalog.absorb(prior._genes)
+        self.n_known = len(self.catalog.ids)  # later genes are only names that the user gave
+
+    def coordinates(self, what: str, builds: Iterable[str]) -> pd.DataFrame | None:
+        """The genes that have coordinates, which must be on the build that `what` is said to be on."""
+        if self._table is None or (self._table._frame["chrom"] == "").all():
+            return None
+        self.genome = self._table.genome
+        own = genome_build(self.genome)
+        stated = set(map(genome_build, builds)) - {""}
+        if own and stated and own not in stated:
+            raise ValueError(
+                f"The {what} are on {min(stated)}, but the gene coordinates are on {own}. "
+                f"Pass gene_table= a GTF file or gene table of {min(stated)}."
+            )
+        genes = self._table._frame.assign(gene=self._table_genes)
+        genes["annotated"] = np.isin(self._table_genes, self.prior_genes)
+        return genes[genes["chrom"] != ""]
+
+    def genes(self, features: pd.DataFrame) -> pd.DataFrame:
+        """Match RNA features by a column of IDs, then their names, then a column of symbols."""
+        names = as_text(features.index)
+        keys = {header_key(column): position for position, column in enumerate(features.columns)}
+        ids, symbols = (
+            [as_text(features.iloc[:, keys[key]]) for key in headers if key in keys]
+            for headers in (ID_HEADERS, SYMBOL_HEADERS)
+        )
+        # AnnData numbers features that have no names, and those numbers are not Entrez IDs.
+        numbered = all(map(str.isdecimal, names)) and (symbols or max(map(int, names)) <= len(names))
+        columns = [*_ensembl_columns(features), *ids, *([] if numbered else [names]), *symbols]
+        for column in columns:
+            self._check_organism([name for name in column if name and not name.isdecimal()], "features")
+        return _links(*self.catalog.resolve(columns or [[""] * len(names)]))
+
+    def antibodies(self, features: pd.DataFrame) -> pd.DataFrame:
+        """Match proteins by a column of Ensembl IDs, then their names."""
+        stated, _ = self.catalog.resolve(_ensembl_columns(features) or [[""] * len(features)])
+        rows = []
+        for feature, name in enumerate(as_text(features.index)):
+            genes, kind = (
+                ((stated[feature],), "ensembl")
+                if stated[feature] >= 0
+                else match_antibody(name, self.catalog)
+            )
+            rows += [(feature, gene, 1.0, kind) for gene in genes or (-1,)]
+        return pd.DataFrame(rows, columns=["feature", "gene", "weight", "kind"])
+
+    def peaks(self, features: pd.DataFrame) -> pd.DataFrame:
+        """Match peaks by their coordinates."""
+        peaks = locate(features)
+        genes = self.coordinates(
+            "peaks", as_text(features["genome"].unique()) if "genome" in features else ()
+        )
+        if genes is None:
+            return _links(np.full(len(peaks), -1), "no gene coordinates")
+        autosomes = {int(name) for name in peaks["chrom"].unique() if name.isdecimal()}
+        if self.prior.organism == "human" and len(peaks) > 5000 and autosomes == set(range(1, 20)):
+            raise ValueError(
+                "The peaks cover chromosomes 1 to 19 but not 20 to 22, as mouse peaks do, and the prior is "
+                f"human. Pass prior={_PRIOR_FOR['mouse']}, and gene_table= a mouse GTF file."
+            )
+        return link_peaks(peaks, genes)
+
+    def annotated_peaks(self, features: pd.DataFrame, annotation: PeakAnnotation) -> pd.DataFrame:
+        """Match peaks as an annotation says."""
+        peaks = locate(features).assign(feature=np.arange(len(features)))
+        links = peaks.merge(annotation._frame, on=["chrom", "start", "end"])
+        if links.empty:
+            raise ValueError(
+                f"The peak annotation links none of the {len(peaks):,} peaks, such as {features.index[0]!r}. "
+                "Pass the file from the same Cell Ranger run, or leave it out to match by coordinates."
+            )
+        links["gene"] = self._named(links["gene"].tolist(), "peak annotation's genes")
+        return links.assign(kind=links["kind"] + " (annotation)")[["feature", "gene", "weight", "kind"]]
+
+    def overrides(self, names: pd.Index, feature_genes: Mapping[str, Any]) -> pd.DataFrame:
+        """Match the features that the user has given genes for, or none."""
+        stated = {str(name): genes for name, genes in feature_genes.items()}
+        at = names.get_indexer(list(stated))
+        if unknown := [name for name, position in zip(stated, at, strict=True) if position < 0]:
+            warnings.warn(
+                f"feature_genes names {len(unknown):,} features that the data lacks, such as {unknown[0]!r}.",
+                stacklevel=3,
+            )
+        features, genes = [], []
+        for position, value in zip(at, stated.values(), strict=True):
+            own = as_text(value if isinstance(value, Iterable) and not isinstance(value, str) else [value])
+            for gene in (own or [""]) if position >= 0 else ():
+                features.append(position)
+                genes.append(gene)
+        links = _links(self._named(genes, "genes in feature_genes"), "override")
+        return links.assign(feature=np.array(features, dtype=np.int64))
+
+    def _named(self, names: list[str], what: str) -> np.ndarray:
+        """Genes that the user names; one that no table knows may still have gene-gene edges."""
+        distinct = sorted(set(names) - {"", "-"})
+        self._check_organism(distinct, what)
+        found, _ = self.catalog.resolve([distinct])
+        genes = {
+            n: g if g >= 0 else self.catalog.add(n) for n, g in zip(distinct, found.tolist(), strict=True)
+        }
+        return np.array([genes.get(name, -1) for name in names], dtype=np.int64)
+
+    def _check_organism(self, names: list[str], what: str) -> None:
+        if self.prior.organism not in _PRIOR_FOR:
+            return
+        found = guess_organism(names)
+        if found in ("", self.prior.organism):
+            return
+        n_known = sum(self.catalog.exact(name)[1] not in ("", "alias") for name in names)
+        if n_known < len(names) / 2:
+            raise ValueError(
+                f"The {what} look like {found} genes (such as {names[len(names) // 2]!r}), but the prior is "
+                f"{self.prior.organism}: {n_known:,} of {len(names):,} ({n_known / len(names):.0%}) match as "
+                f"written. Pass prior={_PRIOR_FOR[found]}."
+            )
+
+
+def _links(genes: np.ndarray, kind: str | list[str]) -> pd.DataFrame:
+    return pd.DataFrame({"feature": np.arange(len(genes)), "gene": genes, "weight": 1.0, "kind": kind})
+
+
+def _ensembl_columns(features: pd.DataFrame) -> list[list[str]]:
+    """Columns of Ensembl gene IDs, whatever they are called."""
+    columns = (as_text(column) for _, column in features.select_dtypes(exclude=["number", "bool"]).items())
+    ids = ([value if ENSEMBL.fullmatch(value) else "" for value in column] for column in columns)
+    return [column for column in ids if any(column)]
