@@ -57,6 +57,13 @@ def locations(org: sqlite3.Connection) -> pd.DataFrame:
     return loci.drop_duplicates("_id").set_index("_id").astype({"start": "Int64", "end": "Int64"})
 
 
+def mitochondrial_symbols(org: sqlite3.Connection, symbols: pd.Series) -> pd.Series:
+    """HGNC's symbols, which count matrices use, in place of NCBI's for the mitochondrial genome."""
+    rows = pd.read_sql("select _id from chromosomes where chromosome = 'MT'", org)["_id"]
+    stems = symbols[symbols.index.isin(rows)].replace({"^COX": "CO", "^CYT": "CY", "^TRN": "T"}, regex=True)
+    return "MT-" + stems
+
+
 def genes(org: sqlite3.Connection) -> pd.DataFrame:
     """One row a gene, protein-coding first: the first row wins a shared symbol or Ensembl ID."""
     table = pd.read_sql(
@@ -81,6 +88,8 @@ def genes(org: sqlite3.Connection) -> pd.DataFrame:
     )
     table["ids"] = joined(others[others["id"] != others["_id"].map(table["id"])], "_id", "id")
     aliases = pd.read_sql("select _id, alias_symbol alias from alias", org)
+    renamed = mitochondrial_symbols(org, table["name"])
+    table.loc[renamed.index, "name"] = renamed
     table["aliases"] = joined(aliases[aliases["alias"] != aliases["_id"].map(table["name"])], "_id", "alias")
     return table[["id", "name", "ids", "aliases"]].join(locations(org))
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from networkvi.prior import _dag
@@ -60,13 +61,19 @@ def read_annotations(paths: Sequence[PathLike], organism: str) -> Annotations:
             f"{', '.join(map(str, paths))}: no annotations"
             + (f" for organism={organism!r}; found {sorted(set(taxa.values()))[:5]}." if organism else ".")
         )
-    table = [(min(ids), name, "|".join(sorted(ids)[1:]), "", other) for _, ids, name, other in genes.values()]
-    return Annotations(
-        pd.DataFrame(table, columns=NAME_COLUMNS, dtype=object),
-        pd.DataFrame(rows, columns=["gene", "term", "evidence"]),
-        found,
-        dropped,
-    )
+    frame = pd.DataFrame(rows, columns=["gene", "term", "evidence"])
+    # One file may key a gene by its Ensembl ID, and another by its symbol.
+    same = np.arange(len(genes))
+    for key, (row, ids, name, _) in sorted(genes.items(), reverse=True):
+        if name != key and name in genes:
+            same[genes[name][0]] = row
+            ids.update(genes[name][1])
+    frame["gene"] = same[frame["gene"]]
+    table = []
+    for key, (_, ids, name, other) in genes.items():
+        first = key if key in ids else min(ids)
+        table.append((first, name, "|".join(sorted(ids.keys() - {first})), "", other))
+    return Annotations(pd.DataFrame(table, columns=NAME_COLUMNS, dtype=object), frame, found, dropped)
 
 
 def _records(path: PathLike) -> Iterator[tuple[int, str, str, str, str, str, str, str]]:

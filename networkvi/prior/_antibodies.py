@@ -15,26 +15,40 @@ _TARGETS = {
         "CD15": "FUT4",
         "CD16": "FCGR3A FCGR3B",
         "CD20": "MS4A1",
+        "CD16A": "FCGR3A",
+        "CD25": "IL2RA",
         "CD32": "FCGR2A FCGR2B FCGR2C",
         "CD45 CD45RA CD45RB CD45RC CD45RO CD45R B220 CD45RB220": "PTPRC",
         "CD57": "B3GAT1",
         "CD64": "FCGR1A",
+        "CD66A": "CEACAM1",
         "CD66ACE": "CEACAM1 CEACAM5 CEACAM6",
         "CD85G": "LILRA4",
+        "CD97": "ADGRE5",
         "CD98": "SLC3A2 SLC7A5",
-        "CD137L 41BBL": "TNFSF9",
+        "CD105": "ENG",
+        "CD137L 4.1BBL 41BBL": "TNFSF9",
         "CD158": "KIR2DL1 KIR2DS1 KIR2DS3 KIR2DS5",
+        "CD158A": "KIR2DL1",
         "CD158B": "KIR2DL2 KIR2DL3",
         "CD158E1": "KIR3DL1",
         "CD158F": "KIR2DL5A",
+        "CD182": "CXCR2",
         "CD199": "CCR9",
+        "CD201": "PROCR",
+        "CD205": "LY75",
         "CD235AB": "GYPA GYPB",
+        "CD277": "BTN3A1",
         "CD307C CD307CFCRL3": "FCRL3",
         "CD307E": "FCRL5",
+        "CD326": "EPCAM",
         "CD370": "CLEC9A",
         "CMET": "MET",
         "DR3": "TNFRSF25",
+        "ECADHERIN": "CDH1",
+        "F4.80 F480": "ADGRE1",
         "FCERIA FCER1": "FCER1A",
+        "GARP": "LRRC32",
         "GP130": "IL6ST",
         "GALECTIN9": "LGALS9",
         "HLAA2": "HLA-A",
@@ -52,18 +66,22 @@ _TARGETS = {
         "IGKAPPA IGKAPPALIGHT IGLIGHTCHAINK": "IGKC",
         "IGLAMBDA IGLAMBDALIGHT IGLIGHTCHAINL": "IGLC1 IGLC2 IGLC3",
         "INTEGRINB7 INTEGRIN7": "ITGB7",
+        "KI67": "MKI67",
         "LOX1": "OLR1",
         "MAC2": "LGALS3",
+        "NK1.1": "Klrb1c",
         "PD1": "PDCD1",
         "PDL1": "CD274",
         "PDL2": "PDCD1LG2",
         "PHOSPHOTAU": "MAPT",
         "PODOCALYXIN": "PODXL",
         "PODOPLANIN": "PDPN",
+        "SLAN": "SELPLG",
         "TCR TCRAB": "TRAC TRBC1 TRBC2",
+        "TCRB": "TRBC1 TRBC2",
         "TCRGD": "TRDC TRGC1 TRGC2",
         "TCRVA24JA18 TCRVA24JZ18 TCRV24J18": "TRAV10",
-        "TCRVA72 TCRV72": "TRAV1-2",
+        "TCRVA7.2 TCRV7.2 TCRVA72": "TRAV1-2",
         "TCRVD2": "TRDV2",
         "TCRVG9": "TRGV9",
         "TIM3": "HAVCR2",
@@ -88,7 +106,7 @@ def match_antibody(name: str, catalog: Catalog) -> Match:
     if any(_CONTROL.search(_squeezed(spelling).lower()) for spelling in (name, target)):
         return (), "control"
     # The whole name, then without the number of a repeat or clone, then its parts: "CD279 (PD-1)".
-    spellings = [target, re.sub(r"[-_.]\d{1,2}$", "", target), *re.split(r"[_ ()/|:]+", target)]
+    spellings = [target, re.sub(r"[-_.]\d$", "", target), *re.split(r"[_ ()/|:]+", target)]
     for spelling in filter(None, dict.fromkeys(spellings)):
         if symbols := _TARGETS.get(_squeezed(spelling).upper()):
             found = [catalog.any_case(symbol) for symbol in symbols]
@@ -102,4 +120,6 @@ def match_antibody(name: str, catalog: Catalog) -> Match:
 
 
 def _squeezed(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]", "", name)
+    """Without punctuation, except a dot between digits: CD3-1 is a clone of CD3, not CD31."""
+    words = re.sub(r"[^A-Za-z0-9]+", ".", name)
+    return re.sub(r"(?<!\d)\.|\.(?!\d)", "", words)

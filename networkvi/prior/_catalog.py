@@ -84,7 +84,9 @@ class Catalog:
 
     def _identify(self, id_: str, name: str, ids: str) -> int:
         by_id = self._index["id"]
-        for genes in (by_id.get(id_), self._index["symbol"].get(name), *map(by_id.get, ids.split("|"))):
+        # A UniProt ID names a protein, which related genes share, so the symbol says more.
+        of_gene = by_id.get(id_) if _id_kind(id_) != "id" or ":" in id_ else None
+        for genes in (of_gene, self._index["symbol"].get(name), *map(by_id.get, [id_, *ids.split("|")])):
             if genes and len(genes) == 1:
                 return genes[0]
         return -1

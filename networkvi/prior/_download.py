@@ -2,10 +2,13 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from networkvi._files import atomic_path
-from networkvi.prior._text import PathLike, read_lines
+from networkvi.prior._annotations import read_annotations
+from networkvi.prior._obo import read_obo
+from networkvi.prior._text import PathLike
 
 RELEASES = "https://release.geneontology.org"
 # GO renamed its annotation files in 2026.
@@ -25,13 +28,14 @@ def fetch_release(organism: str, release: str, cache_dir: PathLike | None, url: 
     mirror = "" if url == RELEASES else "-" + hashlib.sha256(url.encode()).hexdigest()[:8]
     folder /= f"go-{release}{mirror}"
     base = f"{url.rstrip('/')}/{release}"
+    gafs = [f"{base}/{name}" for name in _ANNOTATIONS[organism]]
     return (
-        _fetch([f"{base}/ontology/go-basic.obo"], folder / "go-basic.obo"),
-        _fetch([f"{base}/{name}" for name in _ANNOTATIONS[organism]], folder / f"{organism}.gaf.gz"),
+        _fetch([f"{base}/ontology/go-basic.obo"], folder / "go-basic.obo", read_obo),
+        _fetch(gafs, folder / f"{organism}.gaf.gz", lambda path: read_annotations([path], organism)),
     )
 
 
-def _fetch(urls: list[str], path: Path) -> Path:
+def _fetch(urls: list[str], path: Path, read: Callable[[Path], object]) -> Path:
     import pooch
 
     if path.exists():
@@ -41,9 +45,8 @@ def _fetch(urls: list[str], path: Path) -> Path:
         try:
             with atomic_path(path) as scratch:
                 pooch.HTTPDownloader(progressbar=True, timeout=60)(url, str(scratch), None)
-                # An error page or half an archive must not reach the cache.
-                for _ in read_lines(scratch):
-                    pass
+                # An error page or half a file must not reach the cache.
+                read(scratch)
             return path
         except (OSError, ValueError) as error:
             failures.append(f"{url} ({error})")

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -153,9 +154,21 @@ def from_edges(
         table = table[positive]
     terms = {id_: (names or {}).get(id_, id_) for id_ in table[upper].unique()}
     pairs = list(zip(table[lower].tolist(), table[upper].tolist(), strict=True))
+    if clash := _case_clash(terms, table[lower].unique() if nested else ()):
+        warnings.warn(
+            f"{where}: {clash[0]!r} and {clash[1]!r} are read as two nodes. If they are one, spell them alike.",
+            stacklevel=2,
+        )
     inner = [pair for pair in pairs if nested and pair[0] in terms]
     members = [pair for pair in pairs if not (nested and pair[0] in terms)]
     return _prior(file_stem(edges, "Custom prior"), terms, inner, members, organism, limits, where, dropped)
+
+
+def _case_clash(terms: Collection[str], children: Iterable[str]) -> tuple[str, str] | None:
+    """A term, and another term or a child that differs from it only in case."""
+    folded = {term.casefold(): term for term in terms}
+    pairs = ((folded.get(name.casefold(), name), name) for name in chain(terms, children))
+    return next((pair for pair in pairs if pair[0] != pair[1]), None)
 
 
 def _gene_sets(path: PathLike) -> tuple[dict[str, str], list[tuple[str, str]]]:
@@ -174,6 +187,8 @@ def _gene_sets(path: PathLike) -> tuple[dict[str, str], list[tuple[str, str]]]:
         if len(cells) < 2 or not cells[0]:
             raise ValueError(f"{path}, line {number}: expected {expected}. Is the file truncated?")
         id_ = cells[1] if re.fullmatch(r"R-[A-Z]{3}-\d+|GO:\d+", cells[1]) else cells[0]
+        if "\N{REPLACEMENT CHARACTER}" in cells[0]:
+            raise ValueError(f"{path}, line {number}: the name is not UTF-8 text. Save the file as UTF-8.")
         if id_ in terms:
             raise ValueError(f"{path}, line {number}: {id_!r} is listed twice. Rename or remove one.")
         terms[id_] = cells[0]

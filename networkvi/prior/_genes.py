@@ -130,7 +130,8 @@ def chromosomes(names: pd.Series) -> pd.Series:
 
 def _read_gtf(path: PathLike) -> pd.DataFrame:
     spans: dict[str, list] = {}
-    gene_id, gene_name = (re.compile(rf'\b{key} +"*([^";]+)') for key in ("gene_id", "(?:gene_name|gene)"))
+    keys = "gene_id", "(?:gene_name|gene)"
+    gene_id, gene_name = (re.compile(rf'(?:^"?|;) *{key} +"*([^";]+)') for key in keys)
     for number, line in read_lines(path):
         if line.lstrip('"').startswith(("#", "track ", "browser ")):
             continue

@@ -15,6 +15,7 @@ from networkvi.prior._text import (
     PathLike,
     file_stem,
     first_of,
+    header_key,
     label,
     numbers,
     positions,
@@ -99,12 +100,11 @@ def read_interactions(
 
         if not isinstance(edges, nx.Graph):
             raise TypeError(f"Expected a path, a DataFrame or a networkx graph, not {type(edges).__name__}.")
-        rows = [
-            (a, b, data.get(first_of((*_WEIGHTS, "combined_score"), data), 1))
-            for a, b, data in edges.edges(data=True)
-        ]
+        keys = {header_key(key): key for *_, data in edges.edges(data=True) for key in data}
+        weight = first_of(_WEIGHTS, keys) or "weight"
+        rows = list(edges.edges(data=keys.get(weight, weight), default=1))
         directed = edges.is_directed() if directed is None else directed
-        edges = pd.DataFrame(rows, columns=["source", "target", "weight"])
+        edges = pd.DataFrame(rows, columns=["source", "target", weight])
     table = read_table(edges, _has_ends, "a header with source and target, or gene1 and gene2")
     return _interactions(table, label(edges), file_stem(edges, "edge table"), directed)
 
@@ -142,6 +142,7 @@ def read_string(links: PathLike, info: PathLike | None = None, *, min_score: flo
             lambda h: "preferredname" in h and bool(first_of(ids, h)),
             "a header with string_protein_id and preferred_name",
         )
+        require_values(proteins, ["preferredname"], str(info))
         names = dict(zip(proteins[first_of(ids, proteins)], proteins["preferredname"], strict=True))
         table = table.assign(**{end: [names.get(p, p) for p in table[end]] for end in _ends(set(table))[0]})
     return _interactions(table, str(links), "STRING", directed=False)

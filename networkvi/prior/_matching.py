@@ -68,8 +68,14 @@ class Matcher:
         # AnnData numbers features that have no names, and those numbers are not Entrez IDs.
         numbered = all(map(str.isdecimal, names)) and (symbols or max(map(int, names)) <= len(names))
         columns = [*_ensembl_columns(features), *ids, *([] if numbered else [names]), *symbols]
-        for column in columns:
-            self._check_organism([name for name in column if name and not name.isdecimal()], "features")
+        # Columns of another organism's genes are orthologs, if some column is of the prior's organism.
+        words = [[name for name in column if name and not name.isdecimal()] for column in columns]
+        organisms = [guess_organism(column) for column in words] if self.prior.organism in _PRIOR_FOR else []
+        if self.prior.organism in organisms:
+            columns = [c for c, o in zip(columns, organisms, strict=True) if o in ("", self.prior.organism)]
+        else:
+            for column in words:
+                self._check_organism(column, "features")
         return _links(*self.catalog.resolve(columns or [[""] * len(names)]))
 
     def antibodies(self, features: pd.DataFrame) -> pd.DataFrame:
@@ -116,16 +122,16 @@ class Matcher:
     def overrides(self, names: pd.Index, feature_genes: Mapping[str, Any]) -> pd.DataFrame:
         """Match the features that the user has given genes for, or none."""
         stated = {str(name): genes for name, genes in feature_genes.items()}
-        at = names.get_indexer(list(stated))
-        if unknown := [name for name, position in zip(stated, at, strict=True) if position < 0]:
+        if unknown := sorted(stated.keys() - set(names)):
             warnings.warn(
                 f"feature_genes names {len(unknown):,} features that the data lacks, such as {unknown[0]!r}.",
                 stacklevel=3,
             )
         features, genes = [], []
-        for position, value in zip(at, stated.values(), strict=True):
+        for position in np.flatnonzero(names.isin(list(stated))):
+            value = stated[names[position]]
             own = as_text(value if isinstance(value, Iterable) and not isinstance(value, str) else [value])
-            for gene in (own or [""]) if position >= 0 else ():
+            for gene in own or [""]:
                 features.append(position)
                 genes.append(gene)
         links = _links(self._named(genes, "genes in feature_genes"), "override")

@@ -57,5 +57,5 @@ def prune(prior: Prior, annotations: sp.csr_matrix) -> Pruned:
     for term in np.flatnonzero(folded):
         id_, name = prior._term_ids[term], prior._term_names[term]
         names.setdefault(heir[term], []).append(id_ if name == id_ else f"{id_} {name}")
-    inherited = ["; ".join(names.get(term, ())) for term in terms]
+    inherited = ["; ".join(names.get(term, ())) for term in terms.tolist()]
     return Pruned(terms, inherited, size[terms], members > children @ members, children, least)

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -36,7 +37,10 @@ def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
                 raise ValueError(f"{path} is a zip archive or a workbook: unpack it, or save it as CSV.")
             text = stack.enter_context(io.TextIOWrapper(raw, json.detect_encoding(start), errors="replace"))
             for number, line in enumerate(text, 1):
-                if line.isspace():
+                line = line.replace("\0", "")
+                if not line.isascii():
+                    line = unicodedata.normalize("NFC", line).replace("\N{NO-BREAK SPACE}", " ")
+                if not line or line.isspace():
                     continue
                 if empty and line.lstrip().lower().startswith(("<!doctype", "<html", "<?xml", "<head")):
                     raise ValueError(
@@ -154,11 +158,19 @@ def require_values(frame: pd.DataFrame, columns: Iterable[str], where: str) -> N
     for column in columns:
         if (gaps := frame[column] == "").any():
             raise ValueError(f"{where}, line {gaps.idxmax()}: no {column}. Fill it in, or remove the row.")
+        if "\N{REPLACEMENT CHARACTER}" in "".join(frame[column]):
+            line = frame[column].str.contains("\N{REPLACEMENT CHARACTER}").idxmax()
+            raise ValueError(f"{where}, line {line}: {column} is not UTF-8 text. Save the file as UTF-8.")
 
 
 def numbers(column: pd.Series, where: str) -> np.ndarray:
     """Finite floats, with a decimal point or comma."""
-    text = column.str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
+    text = column.str.replace("\N{MINUS SIGN}", "-")
+    if (commas := text.str.contains(",").to_numpy(bool)).any():
+        # 1,000 is one or a thousand, unless another value shows which.
+        if text[commas].str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
+            _refuse(column, commas, where, "written with a decimal point and no thousands separator")
+        text = text.str.replace(",", ".")
     values = pd.to_numeric(text, errors="coerce").to_numpy(float)
     _refuse(column, ~np.isfinite(values), where, "a plain number")
     return values

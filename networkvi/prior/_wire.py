@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from networkvi.prior._wiring import Wiring
 if TYPE_CHECKING:
     import networkx as nx
 
-    Edges = PathLike | pd.DataFrame | nx.Graph | Interactions | Domains
+    Edges: TypeAlias = PathLike | pd.DataFrame | nx.Graph | Interactions | Domains
 
 _FIXES = {
     "rna": "Use gene symbols, Ensembl or Entrez IDs as var_names or in var['gene_ids'], with a prior of the "
@@ -47,7 +47,7 @@ def wire(
     Parameters
     ----------
     features
-        The modality's `var`. Its index holds unique names; columns such as `gene_ids` or `interval` are used.
+        The modality's `var`. Its index holds the names; columns such as `gene_ids` or `interval` are used.
     modality
         Genes are matched by name or ID, antibodies by their target, and peaks by coordinates.
     prior
@@ -75,9 +75,6 @@ def wire(
     features = features.set_axis(features.index.astype(str))
     if not len(features):
         raise ValueError(f"There are no {modality} features: leave the modality out.")
-    if features.index.has_duplicates:
-        repeated = features.index[features.index.duplicated()][0]
-        raise ValueError(f"The feature name {repeated!r} is repeated: call var_names_make_unique().")
     if gene_table is not None and not isinstance(gene_table, GeneTable):
         gene_table = read_genes(gene_table)
     given = interactions if isinstance(interactions, list | tuple) else [interactions]
