@@ -69,10 +69,12 @@ def read_annotations(paths: Sequence[PathLike], organism: str) -> Annotations:
             same[genes[name][0]] = row
             ids.update(genes[name][1])
     frame["gene"] = same[frame["gene"]]
-    table = []
-    for key, (_, ids, name, other) in genes.items():
+    table, symbols = [], {name for _, _, name, _ in genes.values()}
+    for key, (_, ids, name, synonyms) in genes.items():
         first = key if key in ids else min(ids)
-        table.append((first, name, "|".join(sorted(ids.keys() - {first})), "", other))
+        # A gene that the options leave out must not be taken for one that has its symbol as a synonym.
+        aliases = "|".join(alias for alias in synonyms.split("|") if alias not in symbols)
+        table.append((first, name, "|".join(sorted(ids.keys() - {first})), "", aliases))
     return Annotations(pd.DataFrame(table, columns=NAME_COLUMNS, dtype=object), frame, found, dropped)
 
 
@@ -83,7 +85,8 @@ def _records(path: PathLike) -> Iterator[tuple[int, str, str, str, str, str, str
         cells = line.split("\t")
         if '"' in line or " \t" in line or "\t " in line:
             cells = [cell.strip().strip('"') for cell in cells]
-        if cells[0].lstrip().startswith(("!", "#")) or cells[0].lower() in ("tax_id", "db"):
+        is_header = cells[0].lower() in ("tax_id", "db") and ":" not in "".join(cells[2:5])
+        if is_header or cells[0].lstrip().startswith(("!", "#")):
             continue
         if not width:
             is_gaf = not (cells[0].isdigit() and len(cells) > 2 and ":" in cells[2])

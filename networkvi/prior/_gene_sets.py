@@ -26,6 +26,7 @@ from networkvi.prior._text import (
 )
 
 _REACTOME = re.compile(r"R-[A-Z]{3}-\d+")
+_WEIGHT = re.compile(r",[-+\d.eE]*$")  # Enrichr writes "gene,weight"
 _SETS = ("term", "termid", "geneset", "pathway", "set", "gsname", "source")
 _MEMBERS = ("gene", "genesymbol", "symbol", "geneid", "target")
 
@@ -88,8 +89,12 @@ def read_reactome(
     def is_pair(cells: list[str]) -> bool:
         return len(cells) > 1 and all(map(_REACTOME.fullmatch, cells[:2]))
 
+    def is_row(cells: list[str]) -> bool:
+        # Looser than a pair, so that a damaged first row is not passed over as a title.
+        return len(cells) > 1 and any(_REACTOME.fullmatch(cell.upper()) for cell in cells[:2])
+
     edges = []
-    for number, cells in read_rows(relations, is_pair, "a parent's and a child's Reactome ID"):
+    for number, cells in read_rows(relations, is_row, "a parent's and a child's Reactome ID"):
         if not is_pair(cells):
             raise ValueError(f"{relations}, line {number}: not two Reactome IDs. Is the file truncated?")
         if cells[0][:5] in species:
@@ -98,8 +103,8 @@ def read_reactome(
         raise ValueError(f"{relations} has no pathways of {', '.join(sorted(species))}: pass the whole file.")
     known = {}
     if names is not None:
-        rows = read_rows(names, lambda c: len(c) > 1 and bool(_REACTOME.fullmatch(c[0])), "an ID and a name")
-        known = {cells[0]: cells[1] for _, cells in rows if len(cells) > 1}
+        rows = read_rows(names, is_row, "an ID and a name")
+        known = {cells[0].upper(): cells[1] for _, cells in rows if len(cells) > 1}
     terms = {id_: known.get(id_, id_) for edge in edges for id_ in edge} | terms
     return _prior("Reactome", terms, edges, members, organism, limits, str(relations))
 
@@ -156,7 +161,7 @@ def from_edges(
     pairs = list(zip(table[lower].tolist(), table[upper].tolist(), strict=True))
     if clash := _case_clash(terms, table[lower].unique() if nested else ()):
         warnings.warn(
-            f"{where}: {clash[0]!r} and {clash[1]!r} are read as two nodes. If they are one, spell them alike.",
+            f"{where}: {clash[0]!r} and {clash[1]!r} are two nodes. If they are one, spell them alike.",
             stacklevel=2,
         )
     inner = [pair for pair in pairs if nested and pair[0] in terms]
@@ -192,8 +197,7 @@ def _gene_sets(path: PathLike) -> tuple[dict[str, str], list[tuple[str, str]]]:
         if id_ in terms:
             raise ValueError(f"{path}, line {number}: {id_!r} is listed twice. Rename or remove one.")
         terms[id_] = cells[0]
-        # Enrichr writes "gene,weight".
-        members.extend((gene.partition(",")[0], id_) for gene in cells[2:] if gene not in MISSING)
+        members.extend((_WEIGHT.sub("", gene), id_) for gene in cells[2:] if gene not in MISSING)
         _dag.check_size(len(members), _dag.MAX_LINKS, "annotations", str(path))
     return terms, members
 

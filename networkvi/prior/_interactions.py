@@ -131,8 +131,10 @@ def read_string(links: PathLike, info: PathLike | None = None, *, min_score: flo
 
     expected = "a header with protein1, protein2 and combined_score"
     table = read_table(links, lambda h: _has_ends(h) and "combinedscore" in h, expected, keep=confident)
-    scores = numbers(table["combinedscore"], str(links))
-    table = table[scores >= (min_score if scores.max(initial=0) > 1 else min_score / 1000)]
+    scores = _weights(table["combinedscore"], str(links))
+    scores = scores if scores.max(initial=0) > 1 else (scores * 1000).round(6)
+    table = table.assign(combinedscore=(scores / 1000).astype(str))[scores >= min_score]
+    table = table[[*_ends(set(table))[0], "combinedscore"]]
     if table.empty:
         raise ValueError(f"{links} has no link with a score of {min_score} or more: lower min_score.")
     if info is not None:
@@ -161,7 +163,9 @@ def read_tads(bed: PathLike, *, genome: str | None = None) -> Domains:
     """
 
     def is_interval(cells: list[str]) -> bool:
-        return len(cells) > 2 and all(re.fullmatch(r"\d[\d,.'\seE+]*", cell) for cell in cells[1:3])
+        numeric = [bool(re.fullmatch(r"\d[\d,.'\seE+]*", cell)) for cell in cells[1:3]]
+        # One position after a chromosome is a damaged row, not a title to pass over.
+        return len(cells) > 2 and sum(numeric) + bool(re.fullmatch(r"chr\S+|\d\d?|[XY]", cells[0])) > 1
 
     rows = {n: [*cells, "", ""][:3] for n, cells in read_rows(bed, is_interval, "chromosome, start and end")}
     table = pd.DataFrame(
@@ -192,6 +196,14 @@ def _has_ends(header: set[str]) -> bool:
     return bool(_ends(header))
 
 
+def _weights(column: pd.Series, where: str) -> np.ndarray:
+    values = numbers(column, where)
+    if column.name == "combinedscore" and values.max(initial=0) > 1:
+        # On STRING's scale of whole numbers, 1.000 is a thousand.
+        return np.where(column.isin(["1.000", "1,000"]), 1000, values)
+    return values
+
+
 def _interactions(table: pd.DataFrame, where: str, name: str, directed: bool | None) -> Interactions:
     ends = _ends(set(table))[0]
     require_values(table, ends, where)
@@ -202,7 +214,7 @@ def _interactions(table: pd.DataFrame, where: str, name: str, directed: bool | N
             "Use read_string(links, info) with the protein.info file of the same organism and version."
         )
     column = first_of(_WEIGHTS, table)
-    weight = numbers(table[column], where) if column else np.ones(len(table))
+    weight = _weights(table[column], where) if column else np.ones(len(table))
     if (largest := np.abs(weight).max()) > 1:
         weight = weight / (1000 if column == "combinedscore" and largest <= 1000 else largest)
     frame = pd.DataFrame({"source": table[ends[0]], "target": table[ends[1]], "weight": weight})

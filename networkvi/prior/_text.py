@@ -16,6 +16,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from networkvi.prior import _dag
+
 PathLike = str | os.PathLike[str]
 Row = tuple[int, list[str]]
 
@@ -123,7 +125,7 @@ def read_table(
         _, first = next(rows)
         header = [header_key(name) for name in first]
         wanted = keep(header) if keep else None
-        body = {}
+        body, where = {}, str(table)
         for number, cells in rows:
             if any(cells[len(header) :]):
                 raise ValueError(
@@ -132,6 +134,7 @@ def read_table(
                 )
             if cells != first and (wanted is None or wanted(cells)):
                 body[number] = cells[: len(header)] + [""] * (len(header) - len(cells))
+                _dag.check_size(len(body), _dag.MAX_LINKS, "rows", where)
         frame = pd.DataFrame(list(body.values()), index=list(body), columns=range(len(header)), dtype=object)
     frame.columns = pd.Index(header)
     frame = frame.loc[:, ~frame.columns.duplicated()]

@@ -140,8 +140,9 @@ class Wiring:
     def __repr__(self) -> str:
         about = [self.source, self.organism, self.release and f"release {self.release}", self.genome]
         pairs = f", {len(self.pair_source):,} gene-gene edges" if len(self.pair_source) else ""
+        n_wired = len(np.unique(self.link_feature))
         return (
-            f"Wiring({self.modality}: {len(np.unique(self.link_feature)):,} of {len(self.features):,} features, "
-            f"{len(self.gene_ids):,} genes, {len(self.term_ids):,} terms, {len(self.edge_source):,} edges{pairs}; "
-            f"{', '.join(filter(None, about))})"
+            f"Wiring({self.modality}: {n_wired:,} of {len(self.features):,} features, "
+            f"{len(self.gene_ids):,} genes, {len(self.term_ids):,} terms, "
+            f"{len(self.edge_source):,} edges{pairs}; {', '.join(filter(None, about))})"
         )
