@@ -25,7 +25,9 @@ class CategoryTable(nn.Module):
 class CovariateTokens(nn.Module):
     """One vector per covariate and cell: a table for each categorical one, a direction for each continuous one."""
 
-    def __init__(self, categories: Sequence[Sequence[int]], n_continuous: int, width: int, *, std: float) -> None:
+    def __init__(
+        self, categories: Sequence[Sequence[int]], n_continuous: int, width: int, *, std: float
+    ) -> None:
         super().__init__()
         self.tables = nn.ModuleList(CategoryTable(blocks, width, std=std) for blocks in categories)
         self.directions = nn.Parameter(torch.randn(n_continuous, width) * std) if n_continuous else None

@@ -45,7 +45,9 @@ class Edges(nn.Module):
         self.has_free_units = output_units > 1
         positive = torch.tensor(unit_out[pair][order] == 0)
         self.register_buffer("positive", positive, persistent=False)
-        self.register_buffer("base", torch.tensor(strength[edge][order], dtype=torch.float32), persistent=False)
+        self.register_buffer(
+            "base", torch.tensor(strength[edge][order], dtype=torch.float32), persistent=False
+        )
         self.theta = nn.Parameter(torch.where(positive, 0.0, torch.randn(len(positive)) / _GAIN))
 
     def forward(self) -> Tensor:

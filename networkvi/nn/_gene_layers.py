@@ -74,7 +74,9 @@ class GeneLayers(GeneBlock):
         geneobj = self.get_geneobj(ensembl_ids, standard_gene_size)
         if not geneobj:
             raise ValueError("ensembl_ids names no gene: give one gene ID for each input column.")
-        wired = [(item["index"], gene) for gene, entry in enumerate(geneobj.values()) for item in entry["inputs"]]
+        wired = [
+            (item["index"], gene) for gene, entry in enumerate(geneobj.values()) for item in entry["inputs"]
+        ]
         feature, gene = np.array(wired).T
         links = (feature, gene, np.bincount(gene)[gene] ** -0.5)
         pairs = _index_pairs(gene_layer_interaction_source, list(geneobj))
@@ -86,7 +88,9 @@ class GeneLayers(GeneBlock):
         if sizes and standard_gene_size == 1:
             raise ValueError("Covariates shift a gene's free units: n_cat_list needs standard_gene_size > 1.")
         self.embeddings = nn.ModuleList(nn.Embedding(max(size, 1), n_hidden) for size in sizes)
-        self.shift = nn.Linear(n_hidden, len(geneobj) * (standard_gene_size - 1), bias=False) if sizes else None
+        self.shift = (
+            nn.Linear(n_hidden, len(geneobj) * (standard_gene_size - 1), bias=False) if sizes else None
+        )
 
     @staticmethod
     def get_geneobj(ensembl_ids: Sequence[str | None], standard_gene_size: int) -> dict[str, dict[str, Any]]:
@@ -119,7 +123,10 @@ class GeneLayers(GeneBlock):
             raise ValueError(f"Got {len(cat_list)} covariates, but n_cat_list has {len(self.embeddings)}.")
         genes = self.encode(self.dropout(x.to_dense().to(self.links.theta.dtype)).T).T
         if cat_list and self.shift is not None:
-            tokens = sum(table(codes.long().reshape(-1)) for table, codes in zip(self.embeddings, cat_list, strict=True))
+            tokens = sum(
+                table(codes.long().reshape(-1))
+                for table, codes in zip(self.embeddings, cat_list, strict=True)
+            )
             shift = self.shift(tokens).unflatten(1, (len(self.geneobj), -1))
             genes = genes + nn.functional.pad(shift, (1, 0)).flatten(1)
         return self.activation(genes.clone(memory_format=torch.contiguous_format))

@@ -37,18 +37,28 @@ class GOLayers(nn.Module):
     scale: Tensor
 
     def __init__(
-        self, n_genes: int, edge_source: ArrayLike, edge_target: ArrayLike, *, gene_units: int = 1, term_units: int = 1
+        self,
+        n_genes: int,
+        edge_source: ArrayLike,
+        edge_target: ArrayLike,
+        *,
+        gene_units: int = 1,
+        term_units: int = 1,
     ) -> None:
         super().__init__()
         source, target = np.asarray(edge_source, dtype=np.int64), np.asarray(edge_target, dtype=np.int64)
         if source.ndim != 1 or source.shape != target.shape or not len(source):
             raise ValueError("edge_source and edge_target must be non-empty lists of the same length.")
         if min(source.min(), target.min()) < 0 or (source >= n_genes + target).any():
-            raise ValueError("An edge must run from a gene or an earlier term: number children before parents.")
+            raise ValueError(
+                "An edge must run from a gene or an earlier term: number children before parents."
+            )
         if min(gene_units, term_units) < 1:
             raise ValueError("gene_units and term_units must be at least 1.")
         self.n_terms, self.term_units = int(target.max()) + 1, term_units
-        target, source = np.divmod(np.unique(target * (n_genes + self.n_terms) + source), n_genes + self.n_terms)
+        target, source = np.divmod(
+            np.unique(target * (n_genes + self.n_terms) + source), n_genes + self.n_terms
+        )
 
         below = [1 << gene for gene in range(n_genes)] + [0] * self.n_terms
         for child, term in zip(source.tolist(), target.tolist(), strict=True):
@@ -73,7 +83,9 @@ class GOLayers(nn.Module):
     def forward(self, genes: Tensor) -> Tensor:
         """Map `(n_cells, n_genes * gene_units)` to `(n_cells, n_terms * term_units)`, term by term."""
         if genes.ndim != 2 or genes.shape[1] != self.edges.wires.n_inputs:
-            raise ValueError(f"Expected a (cells, {self.edges.wires.n_inputs}) input, got {tuple(genes.shape)}.")
+            raise ValueError(
+                f"Expected a (cells, {self.edges.wires.n_inputs}) input, got {tuple(genes.shape)}."
+            )
         if self.training and not self._calibrated and len(genes) > 1:
             self.calibrate(genes)
         return self.encode(genes.T).T

@@ -91,12 +91,16 @@ class Wires(nn.Module):
 def _csr(indptr: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)")
-        return torch.sparse_csr_tensor(indptr, columns, values, (len(indptr) - 1, width), check_invariants=False)
+        return torch.sparse_csr_tensor(
+            indptr, columns, values, (len(indptr) - 1, width), check_invariants=False
+        )
 
 
 class _LevelWalk(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, centre: Tensor, slope: float, wires: Wires) -> Tensor:
+    def forward(
+        ctx: Any, inputs: Tensor, weight: Tensor, centre: Tensor, slope: float, wires: Wires
+    ) -> Tensor:
         values = inputs.new_zeros(len(centre), inputs.shape[1])
         values[: wires.n_inputs] = inputs - centre[: wires.n_inputs, None]
         for nodes, matrix in wires.levels(weight):
@@ -129,7 +133,9 @@ def _n_threads(n_cells: int) -> int:
 
 class _FusedWalk(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, centre: Tensor, slope: float, wires: Wires) -> Tensor:
+    def forward(
+        ctx: Any, inputs: Tensor, weight: Tensor, centre: Tensor, slope: float, wires: Wires
+    ) -> Tensor:
         inputs = inputs.contiguous()
         out = inputs.new_empty(wires.n_rows, inputs.shape[1])
         edges = arrays(wires.indptr, wires.source, out)

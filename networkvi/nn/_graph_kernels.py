@@ -10,7 +10,14 @@ Array = np.ndarray
 
 @parallel_kernel
 def walk_forward(
-    inputs: Array, weight: Array, centre: Array, slope: float, indptr: Array, source: Array, out: Array, n: int
+    inputs: Array,
+    weight: Array,
+    centre: Array,
+    slope: float,
+    indptr: Array,
+    source: Array,
+    out: Array,
+    n: int,
 ) -> None:
     """Evaluate every row in topological order; each of `n` threads takes a share of the cells."""
     n_inputs, n_cells = inputs.shape
@@ -66,7 +73,9 @@ def walk_backward(
             at, kink = np.uint64(row * n_cells + first), -centre[n_inputs + row]
             grad_sum = np.float32(0)
             for cell in range(width):
-                g = grad_rows[at + cell] * (np.float32(1) if flat_out[at + cell] > kink else np.float32(slope))
+                g = grad_rows[at + cell] * (
+                    np.float32(1) if flat_out[at + cell] > kink else np.float32(slope)
+                )
                 grad[cell] = g
                 grad_sum += g
             for edge in range(indptr[row], indptr[row + 1]):
@@ -88,7 +97,14 @@ def walk_backward(
 
 @kernel
 def spread_forward(
-    indptr: Array, feature: Array, values: Array, fan: Array, edge: Array, row: Array, weight: Array, out: Array
+    indptr: Array,
+    feature: Array,
+    values: Array,
+    fan: Array,
+    edge: Array,
+    row: Array,
+    weight: Array,
+    out: Array,
 ) -> None:
     """Send each stored entry of a CSR minibatch along its feature's edges."""
     for cell in range(len(indptr) - 1):
@@ -109,7 +125,9 @@ def spread_backward(
 
 
 @kernel
-def project_forward(indptr: Array, feature: Array, values: Array, slot: Array, weight: Array, out: Array) -> None:
+def project_forward(
+    indptr: Array, feature: Array, values: Array, slot: Array, weight: Array, out: Array
+) -> None:
     """A CSR minibatch times a dense matrix that has a row for each feature whose `slot` is not negative."""
     for cell in range(len(indptr) - 1):
         for entry in range(indptr[cell], indptr[cell + 1]):
@@ -120,7 +138,9 @@ def project_forward(indptr: Array, feature: Array, values: Array, slot: Array, w
 
 
 @kernel
-def project_backward(indptr: Array, feature: Array, values: Array, slot: Array, grad: Array, out: Array) -> None:
+def project_backward(
+    indptr: Array, feature: Array, values: Array, slot: Array, grad: Array, out: Array
+) -> None:
     """The gradient of `project_forward` for its dense matrix."""
     for cell in range(len(indptr) - 1):
         for entry in range(indptr[cell], indptr[cell + 1]):

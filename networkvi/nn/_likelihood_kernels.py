@@ -19,7 +19,9 @@ _SMALL_COUNT = 12  # Up to here a product is cheaper than log-gamma.
 
 @intrinsic
 def _as_float(_: Any, bits: Any) -> Any:
-    return types.float32(types.int32), lambda c, b, s, args: b.bitcast(args[0], c.get_value_type(types.float32))
+    return types.float32(types.int32), lambda c, b, s, args: b.bitcast(
+        args[0], c.get_value_type(types.float32)
+    )
 
 
 @intrinsic
@@ -96,7 +98,9 @@ def _nb_cell(
             if not 1e-100 < product < 1e100:
                 result, product = result + math.log(product), 1.0
         else:
-            result += math.lgamma(x + size) - math.lgamma(size) - math.lgamma(x + 1) + x * math.log(mean * inverse)
+            result += (
+                math.lgamma(x + size) - math.lgamma(size) - math.lgamma(x + 1) + x * math.log(mean * inverse)
+            )
             slope = _digamma(x + size) - _digamma(size)
         d_theta[f] += slope - x * inverse
         extra[k] = x * size * inverse * (1 - MIN_MEAN / mean)
@@ -130,7 +134,9 @@ def negative_binomial(
 
 
 @kernel
-def _bernoulli_cell(logits: Array, cell: Any, region: Array, ones: Array, d_logits: Array, d_factor: Array) -> float:
+def _bernoulli_cell(
+    logits: Array, cell: Any, region: Array, ones: Array, d_logits: Array, d_factor: Array
+) -> float:
     zeros = F32(0)
     scale = cell * F32(MAX_PROBABILITY)
     for f in range(len(logits)):

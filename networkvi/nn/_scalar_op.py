@@ -7,7 +7,12 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
-_OPERATIONS = {"multiply": operator.mul, "truediv": operator.truediv, "add": operator.add, "subtract": operator.sub}
+_OPERATIONS = {
+    "multiply": operator.mul,
+    "truediv": operator.truediv,
+    "add": operator.add,
+    "subtract": operator.sub,
+}
 
 
 class ScalarOp(nn.Module):

@@ -151,7 +151,9 @@ def test_gene_layers_refuse_the_wrong_input():
         GeneLayers(["A"], gene_layer_interaction_source="edges.csv")
 
 
-@pytest.mark.parametrize(("operation", "result"), [("multiply", 12), ("truediv", 3), ("add", 8), ("subtract", 4)])
+@pytest.mark.parametrize(
+    ("operation", "result"), [("multiply", 12), ("truediv", 3), ("add", 8), ("subtract", 4)]
+)
 def test_scalar_op_keeps_its_input_on_the_left(operation, result):
     layer = ScalarOp.from_config(ScalarOp(operation, 2).get_config())
     assert layer(torch.tensor(6.0)) == layer.call(torch.tensor(6.0)) == result

@@ -23,7 +23,10 @@ def counts(request):
 def compare(ours, oracle, x, parameters, dtype):
     """Values and gradients, under unequal weights for the cells."""
     results = []
-    for function, kind, data in [(ours, dtype, SparseRows.from_dense(x.to(dtype))), (oracle, torch.float64, x)]:
+    for function, kind, data in [
+        (ours, dtype, SparseRows.from_dense(x.to(dtype))),
+        (oracle, torch.float64, x),
+    ]:
         leaves = [p.to(kind).clone().requires_grad_() for p in parameters]
         value = function(data, *leaves)
         grads = torch.autograd.grad(value @ torch.linspace(-1, 2, len(x), dtype=kind), leaves)
@@ -47,7 +50,11 @@ def test_negative_binomial_equals_scvi(counts, dtype):
 
 def test_zero_inflated_equals_scvi(counts):
     def oracle(x, logits, theta, dropout):
-        return ZeroInflatedNegativeBinomial(mu=mean(x, logits), theta=theta, zi_logits=dropout).log_prob(x).sum(1)
+        return (
+            ZeroInflatedNegativeBinomial(mu=mean(x, logits), theta=theta, zi_logits=dropout)
+            .log_prob(x)
+            .sum(1)
+        )
 
     parameters = [torch.randn_like(counts), torch.randn_like(counts[0]).exp(), torch.randn_like(counts)]
     compare(likelihoods.zero_inflated, oracle, counts.round(), parameters, torch.float64)
@@ -68,13 +75,17 @@ def test_mixture_equals_scvi(counts):
         return likelihoods.negative_binomial_mixture(rows.to_dense(), *parameters).sum(1)
 
     back, fore, logits = torch.randn(3, *counts.shape, dtype=torch.float64)
-    compare(ours, oracle, counts.round(), [back, fore + 3, torch.randn_like(counts[0]), logits], torch.float64)
+    compare(
+        ours, oracle, counts.round(), [back, fore + 3, torch.randn_like(counts[0]), logits], torch.float64
+    )
 
 
 @both_paths
 def test_bernoulli_equals_torch(counts, dtype):
     def oracle(x, logits, cell, region):
-        return Bernoulli(logits.sigmoid() * cell.exp()[:, None] * region.exp()).log_prob((x > 0).double()).sum(1)
+        return (
+            Bernoulli(logits.sigmoid() * cell.exp()[:, None] * region.exp()).log_prob((x > 0).double()).sum(1)
+        )
 
     parameters = [4 * torch.randn_like(counts), -torch.rand_like(counts[:, 0]), -torch.rand_like(counts[0])]
     compare(likelihoods.bernoulli, oracle, counts, parameters, dtype)

@@ -1,0 +1,1 @@
+"""Registration, checks and minibatches. Internal; use :class:`networkvi.NETWORKVI`."""

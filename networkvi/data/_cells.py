@@ -1,0 +1,154 @@
+"""A user's data, aligned by name to a model's layout. Every method reads its cells through here."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+
+from networkvi.data._align import align, tables_for
+from networkvi.data._layout import Layout
+from networkvi.data._matrix import Matrix
+from networkvi.data._obs import categorical, continuous, obs_column, obs_frame, rows_of
+from networkvi.data._tables import Data
+from networkvi.module._minibatch import Measured, Minibatch
+from networkvi.nn._rows import SparseRows
+
+
+class Cells:
+    """The counts and covariates of an AnnData or MuData, which is left unchanged."""
+
+    def __init__(self, data: Data, layout: Layout, *, quiet: bool = False) -> None:
+        self.data, self.layout = data, layout
+        self.matrices: dict[str, Matrix] = {}
+        for modality, table in tables_for(data, layout).items():
+            names = layout.features[modality]
+            features = align(table, names, modality, quiet)
+            fractions = layout.setup.allow_fractions
+            matrix = Matrix(table, rows_of(data, table.mod), features, names, allow_fractions=fractions)
+            if matrix.present.any():
+                self.matrices[modality] = matrix
+        if not self.matrices:
+            raise ValueError(f"The data hold none of the model's modalities ({', '.join(layout.features)}).")
+        self.on_disk = any(matrix.on_disk for matrix in self.matrices.values())
+        self.unknown: dict[str, str] = {}
+        """For each covariate that the model cannot use, the reason."""
+        self.codes, self.values = self._covariates()
+
+    def __len__(self) -> int:
+        return self.data.n_obs
+
+    @cached_property
+    def obs(self) -> pd.DataFrame:
+        """A copy of `obs`, with the columns of a MuData's modalities."""
+        return obs_frame(self.data)
+
+    def column(self, key: str) -> pd.Series:
+        """An `obs` column, or an error that names the nearest."""
+        return obs_column(self.data, key)
+
+    def positions(self, indices: Any = None) -> np.ndarray:
+        """The positions of cells given by position, boolean mask or name; all for `None`."""
+        if indices is None:
+            return np.arange(len(self))
+        chosen = np.atleast_1d(np.asarray(indices)).ravel()
+        if chosen.dtype == bool:
+            if len(chosen) != len(self):
+                raise ValueError(f"The mask has {len(chosen):,} entries for {len(self):,} cells.")
+            chosen = np.flatnonzero(chosen)
+        if not len(chosen):
+            raise ValueError("indices selects no cell.")
+        if chosen.dtype.kind in "OUT":
+            found = self.data.obs_names.get_indexer_for(chosen)
+            if (found < 0).any():
+                raise ValueError(f"There is no cell {chosen[~np.isin(chosen, self.data.obs_names)][0]!r}.")
+            return found
+        if chosen.dtype.kind not in "iu" or chosen.min() < -len(self) or chosen.max() >= len(self):
+            raise ValueError(f"indices must be whole numbers below {len(self):,}, names or a boolean mask.")
+        return chosen.astype(np.int64) % len(self)
+
+    def require_covariates(self, *, but_batch: bool = False) -> None:
+        """Refuse covariates that the model has not seen, for a step that needs them."""
+        for key, reason in self.unknown.items():
+            if not (but_batch and key == self.layout.setup.batch_key):
+                raise ValueError(reason)
+
+    def read(self, cells: np.ndarray) -> Minibatch:
+        """These cells as one minibatch. With several modalities, an empty row means not measured."""
+        blocks = {name: self.counts(name, cells) for name in self.matrices}
+        has_counts = {name: np.diff(block.indptr) > 0 for name, block in blocks.items()}
+        is_empty = ~np.logical_or.reduce(list(has_counts.values()))
+        measured = {}
+        for name, block in blocks.items():
+            where = np.flatnonzero(has_counts[name] | (is_empty & (self.matrices[name].rows[cells] >= 0)))
+            if len(where):
+                indptr = np.append(block.indptr[where], block.nnz)
+                index = (torch.from_numpy(part.astype(np.int64)) for part in (indptr, block.indices))
+                rows = SparseRows(*index, torch.from_numpy(block.data), block.shape[1])  # type: ignore[call-arg, arg-type]
+                mask = self.mask(name, cells[where])
+                measured[name] = Measured(
+                    rows,
+                    None if len(where) == len(cells) else torch.from_numpy(where),
+                    None if mask is None else torch.from_numpy(mask),
+                )
+        return Minibatch(measured, torch.from_numpy(self.codes[cells]), torch.from_numpy(self.values[cells]))
+
+    def counts(self, modality: str, cells: np.ndarray) -> sp.csr_matrix:
+        """Cells × the model's features; zero wherever a cell or feature was not measured."""
+        shape = (len(cells), len(self.layout.features[modality]))
+        if (matrix := self.matrices.get(modality)) is None:
+            return sp.csr_matrix(shape, dtype=np.float32)
+        has_row = matrix.rows[cells] >= 0
+        block = matrix.read(cells[has_row])
+        if not has_row.all():
+            block = sp.csr_matrix(
+                (block.data, block.indices, block.indptr[np.r_[0, has_row.cumsum()]]), shape
+            )
+        if modality == "protein" and self._panels is not None:
+            batch = np.repeat(self._panel_of[cells], np.diff(block.indptr))
+            block.data *= self._panels[batch, block.indices]
+            block.eliminate_zeros()
+        return block
+
+    def mask(self, modality: str, cells: np.ndarray) -> np.ndarray | None:
+        """Which features were measured, with one row for all cells or one for each; `None` for all."""
+        present = self.matrices[modality].present
+        if modality == "protein" and self._panels is not None:
+            return self._panels[self._panel_of[cells]] & present
+        return None if present.all() else present[None]
+
+    @cached_property
+    def _panels(self) -> np.ndarray | None:
+        """Batches × proteins, with a last, full row for unknown batches."""
+        if not self.layout.off_panel:
+            return None
+        proteins = pd.Index(self.layout.features["protein"])
+        lacking = [self.layout.off_panel.get(batch, []) for batch in self.layout.categories[0]]
+        return np.stack([~proteins.isin(names) for names in [*lacking, []]])
+
+    def _covariates(self) -> tuple[np.ndarray, np.ndarray]:
+        layout, setup = self.layout, self.layout.setup
+        codes = np.full((len(self), len(layout.categories)), -1)
+        values = np.zeros((len(self), len(layout.moments)), dtype=np.float32)
+        for column, key in enumerate(layout.categorical_keys):
+            try:
+                found, names = categorical(self.data, key, setup.key_mods.get(key or ""))
+            except ValueError as error:
+                self.unknown[str(key)] = str(error)
+                continue
+            place = pd.Index(layout.categories[column]).get_indexer(names)
+            codes[:, column] = place[found]
+            if (place < 0).any():
+                self.unknown[str(key)] = (
+                    f"obs[{key!r}] has categories that the model has not seen, such as "
+                    f"{names[place.argmin()]!r}: map these cells with NETWORKVI.load_query_data(data, model)."
+                )
+        for column, (key, (mean, sd)) in enumerate(zip(setup.continuous_keys, layout.moments, strict=True)):
+            try:
+                values[:, column] = (continuous(self.data, key, setup.key_mods.get(key)) - mean) / sd
+            except ValueError as error:
+                self.unknown[key] = str(error)
+        self._panel_of = codes[:, 0]
+        return codes.clip(min=0), values

@@ -1,0 +1,64 @@
+"""What a model knows of its data: where counts lie, and the names of features and categories."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from networkvi.module._architecture import Covariates
+
+MODALITIES = ("rna", "protein", "atac")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The arguments of `setup_anndata` or `setup_mudata`, in one form.
+
+    `layers` and `mods` map a modality to its layer and its MuData key. `key_mods` maps an `obs` column to the
+    MuData key whose `obs` holds it. `split` is the number of genes in a matrix of genes, then peaks.
+    """
+
+    batch_key: str | None = None
+    categorical_keys: list[str] = field(default_factory=list)
+    continuous_keys: list[str] = field(default_factory=list)
+    layers: dict[str, str] = field(default_factory=dict)
+    mods: dict[str, str] = field(default_factory=dict)
+    key_mods: dict[str, str] = field(default_factory=dict)
+    protein_obsm_key: str | None = None
+    protein_names_uns_key: str | None = None
+    mask_var: str | None = None
+    split: int | None = None
+    infer_panels: bool = True
+    allow_fractions: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The features and covariates that a model was built for.
+
+    `categories` and `blocks` have an entry for the batch, then one for each categorical covariate; a block is
+    the reference's categories or those that one query added. `moments` holds each continuous covariate's mean
+    and standard deviation. `off_panel` maps a batch to the proteins that it did not measure.
+    """
+
+    setup: Setup
+    features: dict[str, list[str]]
+    categories: list[list[str]]
+    blocks: list[list[int]]
+    moments: list[list[float]]
+    off_panel: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def covariates(self) -> Covariates:
+        return Covariates(self.blocks, len(self.moments))
+
+    @property
+    def categorical_keys(self) -> list[str | None]:
+        """The `obs` column behind each entry of `categories`."""
+        return [self.setup.batch_key, *self.setup.categorical_keys]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "setup": Setup(**stored["setup"])})

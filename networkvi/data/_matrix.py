@@ -1,0 +1,124 @@
+"""Reading checked counts from any matrix, in memory or on disk."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from networkvi._memory import check_fits
+from networkvi.data._tables import Table
+
+_MAX_GAP = 32  # On disk, reading through a gap of this many rows is cheaper than a new request.
+_MAX_RUN = 2048
+_MAX_COUNT = 1e12  # Past this, single precision overflows in the likelihoods.
+
+
+class Matrix:
+    """A table's counts, with rows in the order of the cells and columns in the order of the model's features.
+
+    `rows` gives each cell's row, and `features` the place of each of the table's columns; -1 means none.
+    Every read is checked, so counts that are normalised after set-up cannot pass unnoticed.
+    """
+
+    def __init__(
+        self, table: Table, rows: np.ndarray, features: np.ndarray, names: list[str], *, allow_fractions: bool
+    ) -> None:
+        self.table, self.rows, self.names, self.allow_fractions = table, rows, names, allow_fractions
+        self.source = _by_rows(table)
+        self.on_disk = not (sp.issparse(self.source) or isinstance(self.source, np.ndarray))
+        self.place = np.full(self.source.shape[1], -1, dtype=np.int32)
+        self.place[table.columns] = features
+        self.present = np.zeros(len(names), dtype=bool)
+        self.present[features[features >= 0]] = True
+        self._in_place = np.array_equal(self.place, np.arange(len(names)))
+
+    def read(self, cells: np.ndarray) -> sp.csr_matrix:
+        """These cells' counts in float32, sorted, with no stored zero. Each cell must have a row."""
+        rows = self.rows[cells]
+        if not len(rows):
+            return sp.csr_matrix((0, len(self.names)), dtype=np.float32)
+        counts = self._from_disk(rows) if self.on_disk else self._placed(self.source[rows])
+        counts.sum_duplicates()
+        self._check(counts, rows)
+        counts.eliminate_zeros()
+        return counts
+
+    def _from_disk(self, rows: np.ndarray) -> sp.csr_matrix:
+        wanted, order = np.unique(rows, return_inverse=True)
+        breaks = np.flatnonzero((np.diff(wanted) > _MAX_GAP) | (np.diff(wanted // _MAX_RUN) > 0)) + 1
+        runs = [self._placed(self.source[int(run[0]) : int(run[-1]) + 1]) for run in np.split(wanted, breaks)]
+        starts = np.cumsum([0] + [run.shape[0] for run in runs[:-1]])
+        first = np.r_[0, breaks]
+        offsets = np.repeat(starts - wanted[first], np.diff(first, append=len(wanted)))
+        return sp.vstack(runs, format="csr")[(wanted + offsets)[order]]
+
+    def _placed(self, block: Any) -> sp.csr_matrix:
+        counts = _as_csr(block)
+        if self._in_place:
+            return counts
+        place = self.place[counts.indices]
+        kept = np.flatnonzero(place >= 0)
+        parts = (counts.data[kept], place[kept], np.searchsorted(kept, counts.indptr))
+        return sp.csr_matrix(parts, shape=(counts.shape[0], len(self.names)))
+
+    def _check(self, counts: sp.csr_matrix, rows: np.ndarray) -> None:
+        values = counts.data
+        good = (values >= 0) & (values < _MAX_COUNT)
+        if not self.allow_fractions:
+            good &= values == np.rint(values)
+        if good.all():
+            return
+        entry = int(good.argmin())
+        cell = self.table.owner.obs_names[rows[np.searchsorted(counts.indptr, entry, side="right") - 1]]
+        feature, value = self.names[counts.indices[entry]], values[entry]
+        raise ValueError(
+            f"{self.table.where} is not raw counts (cell {cell!r}, feature {feature!r} is {value:.4g}). "
+            + _remedy(self.table, value)
+        )
+
+
+def _by_rows(table: Table) -> Any:
+    matrix = table.matrix
+    if isinstance(matrix, pd.DataFrame):
+        return matrix.to_numpy()
+    if sp.issparse(matrix):
+        return matrix if matrix.format == "csr" else matrix.tocsr()
+    if getattr(matrix, "format", None) == "csc":
+        fix = "Cells cannot be streamed from CSC: save the counts as CSR."
+        check_fits(24 * matrix.group["data"].shape[0], f"Loading {table.where}", fix)
+        return matrix.to_memory().tocsr()
+    return matrix
+
+
+def _as_csr(block: Any) -> sp.csr_matrix:
+    block = block.compute() if hasattr(block, "compute") else block
+    if sp.issparse(block):
+        block = block.tocsr()
+        return sp.csr_matrix(
+            (block.data.astype(np.float32, copy=False), block.indices, block.indptr), block.shape
+        )
+    return sp.csr_matrix(np.asarray(block, dtype=np.float32))
+
+
+def _holds_counts(matrix: Any) -> bool:
+    values = _as_csr((matrix.tocsr() if sp.issparse(matrix) else matrix)[:200]).data
+    return bool(
+        len(values) and np.isfinite(values).all() and values.min() >= 0 and (values == np.rint(values)).all()
+    )
+
+
+def _remedy(table: Table, value: float) -> str:
+    if not np.isfinite(value) or value >= _MAX_COUNT:
+        return "Remove that cell or feature, or set the value to its count."
+    adata, owner = table.owner, table.where.split(".")[0]
+    if ".obsm" not in table.where:
+        for name, layer in adata.layers.items():
+            if name is not None and f"[{name!r}]" not in table.where and _holds_counts(layer):
+                argument = "layer" if table.mod is None else "its rna_layer, protein_layer or atac_layer as "
+                return f"{owner}.layers[{name!r}] is: pass {argument}{'=' * (table.mod is None)}{name!r}."
+        if adata.raw is not None and _holds_counts(adata.raw.X):
+            return f"{owner}.raw is: use {owner}.raw.to_adata()."
+    return "Pass the counts before normalisation" + (
+        "." if value < 0 else "; or allow_fractions=True, if they are counts corrected for ambient RNA."
+    )

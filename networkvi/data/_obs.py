@@ -1,0 +1,144 @@
+"""Columns of `obs`, wherever a MuData keeps them, and covariates as numbers."""
+
+import numpy as np
+import pandas as pd
+from mudata import MuData
+
+from networkvi._messages import unknown
+from networkvi.data._tables import Data, in_memory
+
+ONE_BATCH = "all"
+_MAX_CATEGORIES = 10_000
+
+
+def rows_of(data: Data, mod: str | None) -> np.ndarray:
+    """Each cell's row in one modality, by name; -1 where the modality lacks it."""
+    if mod is None or (names := data.mod[mod].obs_names).equals(data.obs_names):
+        return np.arange(data.n_obs)
+    if names.has_duplicates or data.obs_names.has_duplicates:
+        both = data.obs_names if data.obs_names.has_duplicates else names
+        raise ValueError(
+            f"Cells are matched between modalities by name, but {both[both.duplicated()][0]!r} is repeated: "
+            "give each cell its own name, such as barcode plus sample."
+        )
+    rows = names.get_indexer(data.obs_names)
+    if (rows >= 0).sum() < len(names):
+        stray = names[~names.isin(data.obs_names)][0]
+        raise ValueError(f"Cell {stray!r} of mdata[{mod!r}] is not in mdata.obs_names: call mdata.update().")
+    return rows
+
+
+def obs_frame(data: Data) -> pd.DataFrame:
+    """A copy of `obs`; for a MuData, with the columns that only its modalities have."""
+    obs = in_memory(data.obs).copy()
+    if isinstance(data, MuData):
+        for key in dict.fromkeys(key for part in data.mod.values() for key in part.obs.columns):
+            if key not in obs and (merged := _merge(data, key, list(data.mod))[0]) is not None:
+                obs[key] = merged
+    return obs
+
+
+def obs_column(data: Data, key: str, mod: str | None = None) -> pd.Series:
+    """One value for each cell. In a MuData, modalities fill what its own `obs` lacks; `mod` goes first."""
+    own = in_memory(data.obs[[key]])[key] if key in data.obs.columns else None
+    if not isinstance(data, MuData):
+        if own is None:
+            raise ValueError(unknown("column", key, data.obs.columns, "adata.obs"))
+        return own
+    prefix, _, rest = str(key).partition(":")
+    if own is None and prefix in data.mod and rest:
+        mod, key = prefix, rest
+    if mod is not None and (mod not in data.mod or key not in data.mod[mod].obs):
+        mod = None
+    if mod is None and own is not None and own.notna().all():
+        return own
+    merged, clash = _merge(data, key, [mod] if mod else list(data.mod))
+    if clash is not None:
+        raise ValueError(
+            f"The modalities disagree on obs[{key!r}] of cell {clash!r}: set mdata.obs[{key!r}]."
+        )
+    others = [] if mod is None else [_merge(data, key, list(data.mod))[0]]
+    found = [column for column in ([merged, own, *others] if mod else [own, merged]) if column is not None]
+    if not found:
+        columns = [*data.obs.columns, *(name for part in data.mod.values() for name in part.obs.columns)]
+        raise ValueError(unknown("column", key, dict.fromkeys(columns), "mdata.obs or a modality's obs"))
+    return _first_known(found)
+
+
+def _merge(mdata: MuData, key: str, mods: list[str]) -> tuple[pd.Series | None, str | None]:
+    """The modalities' column as one; or a cell on which they disagree."""
+    columns = [
+        pd.Series(
+            mdata.mod[mod].obs[key].array.take(rows_of(mdata, mod), allow_fill=True),
+            mdata.obs_names,
+            name=key,
+        )
+        for mod in mods
+        if key in mdata.mod[mod].obs
+    ]
+    if not columns:
+        return None, None
+    merged = _first_known(columns)
+    for column in columns[1:]:
+        known = column.notna().to_numpy()
+        if (differs := column.to_numpy(object)[known] != merged.to_numpy(object)[known]).any():
+            return None, mdata.obs_names[known][differs][0]
+    return merged, None
+
+
+def _first_known(columns: list[pd.Series]) -> pd.Series:
+    merged = columns[0]
+    for column in columns[1:]:
+        if merged.isna().any():
+            filled = pd.Series(
+                np.where(merged.notna(), merged.astype(object), column.astype(object)), merged.index
+            )
+            is_categorical = isinstance(merged.dtype, pd.CategoricalDtype)
+            merged = (filled.astype("category") if is_categorical else filled.infer_objects()).rename(
+                merged.name
+            )
+    return merged
+
+
+def label(value: object) -> str:
+    """A category's name. 1, 1.0 and "1" are the same category."""
+    return (
+        str(int(value))
+        if isinstance(value, float | np.floating) and float(value).is_integer()
+        else str(value)
+    )
+
+
+def categorical(data: Data, key: str | None, mod: str | None) -> tuple[np.ndarray, list[str]]:
+    """Each cell's code, and the names of the categories in use."""
+    if key is None:
+        return np.zeros(data.n_obs, dtype=np.int64), [ONE_BATCH]
+    column = _complete(obs_column(data, key, mod), key).astype("category").cat.remove_unused_categories()
+    if (n_categories := len(column.cat.categories)) > _MAX_CATEGORIES:
+        raise ValueError(
+            f"obs[{key!r}] has {n_categories:,} categories, over the limit of {_MAX_CATEGORIES:,}. If it is a "
+            "measurement, list it in continuous_covariate_keys."
+        )
+    codes, names = pd.factorize(np.array([label(value) for value in column.cat.categories], dtype=object))
+    return codes[column.cat.codes.to_numpy()].astype(np.int64), list(names)
+
+
+def continuous(data: Data, key: str, mod: str | None) -> np.ndarray:
+    """Each cell's value."""
+    column = _complete(obs_column(data, key, mod), key)
+    values = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(dtype=np.float64)
+    if not (finite := np.isfinite(values)).all():
+        raise ValueError(
+            f"obs[{key!r}] is {column.iloc[finite.argmin()]!r} for cell {column.index[finite.argmin()]!r}: a "
+            "continuous covariate needs finite numbers. List labels in categorical_covariate_keys."
+        )
+    return values
+
+
+def _complete(column: pd.Series, key: str) -> pd.Series:
+    if (missing := column.isna().to_numpy()).any():
+        raise ValueError(
+            f"obs[{key!r}] is missing for {missing.sum():,} cells, such as {column.index[missing][0]!r}: "
+            "fill it in, or leave those cells out."
+        )
+    return column

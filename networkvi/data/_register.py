@@ -1,0 +1,119 @@
+"""Set-up: one pass over all counts that checks them, and gives the layout."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from mudata import MuData
+
+from networkvi.data._cells import Cells
+from networkvi.data._layout import Layout, Setup
+from networkvi.data._obs import categorical, continuous
+from networkvi.data._tables import Data, find_tables, masked
+
+_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class Registration:
+    """A layout, with what building a model needs besides: each modality's `var` and its measured cells."""
+
+    layout: Layout
+    var: dict[str, pd.DataFrame]
+    measured: dict[str, np.ndarray]
+    shapes: list[tuple[int, int]]
+
+
+def shapes_of(data: Data) -> list[tuple[int, int]]:
+    """Enough to tell that cells or features were dropped since set-up."""
+    return [data.shape, *(part.shape for part in (data.mod.values() if isinstance(data, MuData) else []))]
+
+
+def register(data: Data, setup: Setup) -> Registration:
+    """Check `data` and describe them."""
+    keys = [
+        key for key in (setup.batch_key, *setup.categorical_keys, *setup.continuous_keys) if key is not None
+    ]
+    if repeated := [key for key, n in Counter(keys).items() if n > 1]:
+        raise ValueError(f"obs[{repeated[0]!r}] is named twice among the batch and covariates: name it once.")
+    tables = find_tables(data, setup)
+    if unused := [name for name in setup.layers if name not in tables and isinstance(data, MuData)]:
+        raise ValueError(f"{unused[0]}_layer is given, but the data have no {unused[0]} modality.")
+    if setup.mask_var is not None:
+        tables = masked(tables, setup.mask_var)
+    setup = replace(setup, mods={name: table.mod for name, table in tables.items() if table.mod is not None})
+    categories = [
+        categorical(data, key, setup.key_mods.get(key or ""))[1]
+        for key in (setup.batch_key, *setup.categorical_keys)
+    ]
+    columns = [continuous(data, key, setup.key_mods.get(key)) for key in setup.continuous_keys]
+    layout = Layout(
+        setup,
+        {name: list(table.names) for name, table in tables.items()},
+        categories,
+        [[len(names)] for names in categories],
+        [[float(column.mean()), float(column.std()) or 1.0] for column in columns],
+    )
+    layout, measured = _scan(Cells(data, layout, quiet=True), first_new_batch=0)
+    for name, cells in measured.items():
+        if not len(cells):
+            raise ValueError(f"{tables[name].where} has no {name} counts at all: leave the modality out.")
+    var = {name: table.var.set_axis(table.names) for name, table in tables.items()}
+    return Registration(layout, var, measured, shapes_of(data))
+
+
+def extend(layout: Layout, query: Data) -> Layout:
+    """Check a query, and append its new categories, each covariate's as one block."""
+    categories, blocks = [], []
+    for key, known, sizes in zip(layout.categorical_keys, layout.categories, layout.blocks, strict=True):
+        found = categorical(query, key, layout.setup.key_mods.get(key or ""))[1]
+        new = list(pd.Index(found).difference(known, sort=False))
+        categories.append(known + new)
+        blocks.append(sizes + [len(new)] * bool(new))
+    cells = Cells(query, replace(layout, categories=categories, blocks=blocks))
+    cells.require_covariates()
+    return _scan(cells, first_new_batch=len(layout.categories[0]))[0]
+
+
+def measured_cells(cells: Cells) -> dict[str, np.ndarray]:
+    """Check every count, and give the positions of the cells that have each modality."""
+    return _scan(cells, first_new_batch=len(cells.layout.categories[0]))[1]
+
+
+def _scan(cells: Cells, first_new_batch: int) -> tuple[Layout, dict[str, np.ndarray]]:
+    """Read, and so check, every count. Gives the layout with new batches' panels, and who has what."""
+    layout, batches = cells.layout, cells.layout.categories[0]
+    has = {name: np.zeros(len(cells), dtype=bool) for name in cells.matrices}
+    seen = np.zeros((len(batches), len(layout.features.get("protein", []))), dtype=bool)
+    for start in range(0, len(cells), _BLOCK):
+        block = np.arange(start, min(start + _BLOCK, len(cells)))
+        for name in has:
+            counts = cells.counts(name, block)
+            has[name][block] = np.diff(counts.indptr) > 0
+            if name == "protein":
+                seen[np.repeat(cells.codes[block, 0], np.diff(counts.indptr)), counts.indices] = True
+    if n_empty := int((~np.logical_or.reduce(list(has.values()))).sum()):
+        warnings.warn(
+            f"{n_empty:,} cells have no counts. Their results say nothing: filter them out.", stacklevel=4
+        )
+
+    if layout.setup.infer_panels and "protein" in has:
+        proteins, present = np.array(layout.features["protein"]), cells.matrices["protein"].present
+        lacking = {
+            batch: proteins[present & ~row].tolist()
+            for batch, row in zip(batches[first_new_batch:], seen[first_new_batch:], strict=True)
+            if row.any() and not row[present].all()
+        }
+        if lacking:
+            listed = "; ".join(
+                f"{batch}: {len(names)}, such as {names[0]}" for batch, names in [*lacking.items()][:5]
+            )
+            warnings.warn(
+                f"Proteins with no count in a whole batch are taken as absent from its panel ({listed}). "
+                "Pass infer_panels=False to take the zeros as counts.",
+                stacklevel=4,
+            )
+            layout = replace(layout, off_panel=layout.off_panel | lacking)
+    return layout, {name: np.flatnonzero(flags) for name, flags in has.items()}

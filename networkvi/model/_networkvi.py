@@ -1,0 +1,106 @@
+"""The model: its constructor, and its topics."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from networkvi.data._tables import Data
+from networkvi.model._differential import DifferentialMixin
+from networkvi.model._explaining import ExplainingMixin
+from networkvi.model._query import QueryMixin
+from networkvi.model._setup import SetupMixin
+from networkvi.model._training import TrainingMixin
+from networkvi.model._wirings import by_modality, wire_all
+from networkvi.module._architecture import Architecture
+from networkvi.prior import Prior, Wiring
+
+
+class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, ExplainingMixin, DifferentialMixin):
+    """A VAE for RNA, protein and ATAC whose encoders run through genes and ontology terms.
+
+    Parameters
+    ----------
+    adata
+        Data that went through :meth:`setup_anndata` or :meth:`setup_mudata`.
+    prior
+        A :class:`~networkvi.prior.Prior`, or one for each modality. By default, the biological processes of
+        the bundled human Gene Ontology.
+    gene_table
+        Coordinates and further names of genes, as :func:`~networkvi.prior.read_genes` takes them. For human
+        data the default is hg38.
+    feature_genes
+        Genes for the features that should not be matched by name or place: `{feature: gene or genes or
+        None}`, a 10x peak annotation, or either of these for each modality.
+    interactions
+        Gene-gene edges as :func:`~networkvi.prior.wire` takes them, or such edges for each modality.
+    encoder
+        `"go"`; or, with no terms, `"genes"` or `"dense"`; or one of these for each modality.
+    n_latent, n_hidden
+        The size of the latent space, and of the hidden layer on each side of it.
+    n_programs
+        Free programs in each modality, for the features that terms miss or would merge.
+    gene_units, term_units
+        Units of each gene and term. The first carries the meaning; the others are free.
+    dropout_rate
+        Dropout in the encoders' hidden layer.
+    gene_likelihood
+        `"nb"`, `"zinb"` or `"poisson"`.
+    mixing
+        How a cell's modalities are joined: their `"mean"`, a `"product"` of experts, a `"gate"` learned for
+        each cell, or one learned weight for each modality (`"weighted"`).
+    alignment
+        The penalty that keeps modalities together: `"jeffreys"`, `"mmd"` or `None`.
+    encode_covariates
+        Give the batch and covariates to the encoders too. Term activities never see them.
+    covariate_attention
+        Let each term attend to the batch and covariates, and remove what they explain before the read-out.
+
+    Examples
+    --------
+    >>> NETWORKVI.setup_anndata(adata, batch_key="site")
+    >>> model = NETWORKVI(adata)
+    >>> model.train()
+    >>> terms = model.get_term_activity()
+    """
+
+    def __init__(
+        self,
+        adata: Data,
+        *,
+        prior: Prior | Mapping[str, Prior | Wiring] | None = None,
+        gene_table: Any = None,
+        feature_genes: Any = None,
+        interactions: Any = None,
+        encoder: str | Mapping[str, str] = "go",
+        n_latent: int = 20,
+        n_hidden: int = 128,
+        n_programs: int = 32,
+        gene_units: int = 1,
+        term_units: int = 1,
+        dropout_rate: float = 0.1,
+        gene_likelihood: Literal["nb", "zinb", "poisson"] = "nb",
+        mixing: Literal["mean", "product", "gate", "weighted"] = "mean",
+        alignment: Literal["jeffreys", "mmd"] | None = "jeffreys",
+        encode_covariates: bool = False,
+        covariate_attention: bool = False,
+    ) -> None:
+        registration = self._registration(adata)
+        var = registration.var
+        architecture = Architecture(
+            encoder=dict.fromkeys(var, "go") | by_modality(encoder, var, "encoder"),
+            n_latent=n_latent,
+            n_hidden=n_hidden,
+            n_programs=n_programs,
+            gene_units=gene_units,
+            term_units=term_units,
+            dropout_rate=dropout_rate,
+            gene_likelihood=gene_likelihood,
+            mixing=mixing,
+            alignment=alignment,
+            encode_covariates=encode_covariates,
+            covariate_attention=covariate_attention,
+        )
+        wirings = wire_all(var, architecture.encoder, prior, gene_table, feature_genes, interactions)
+        self._assemble(adata, registration.layout, wirings, architecture)
+        self._measured, cells = (adata, registration.measured), self._cells(None)
+        for modality in wirings:
+            self.module.calibrate(modality, cells.read(self._sample(modality)).measured[modality])

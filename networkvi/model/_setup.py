@@ -1,0 +1,167 @@
+"""Telling the model where the data lie."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from anndata import AnnData
+from mudata import MuData
+
+from networkvi._messages import unknown
+from networkvi.data._layout import MODALITIES, Setup
+from networkvi.data._register import Registration, register, shapes_of
+from networkvi.data._tables import Data
+from networkvi.model._core import Core
+
+Keys = str | Sequence[str] | None
+
+
+class SetupMixin(Core):
+    """`setup_anndata` and `setup_mudata`."""
+
+    _registrations: ClassVar[dict[int, Registration]] = {}
+
+    @classmethod
+    def setup_anndata(
+        cls,
+        adata: AnnData,
+        *,
+        layer: str | None = None,
+        batch_key: str | None = None,
+        categorical_covariate_keys: Keys = None,
+        continuous_covariate_keys: Keys = None,
+        protein_expression_obsm_key: str | None = None,
+        protein_names_uns_key: str | None = None,
+        mask_var: str | None = None,
+        infer_panels: bool = True,
+        allow_fractions: bool = False,
+    ) -> None:
+        """Check every count of an AnnData, and note where things lie. The AnnData is not changed.
+
+        The matrix may hold genes, antibodies and peaks together. They are told apart by
+        `var["feature_types"]`, as Cell Ranger writes it, or else peaks by their names.
+
+        Parameters
+        ----------
+        adata
+            Raw counts: dense or sparse; in memory, backed or lazy.
+        layer
+            The layer with the counts, if they are not in `X`.
+        batch_key
+            The `obs` column of the batches to correct.
+        categorical_covariate_keys, continuous_covariate_keys
+            Further `obs` columns to correct.
+        protein_expression_obsm_key
+            The `obsm` key of protein counts.
+        protein_names_uns_key
+            The `uns` key of the proteins' names, if their counts are not a DataFrame.
+        mask_var
+            A boolean `var` column, such as `"highly_variable"`, that marks the features to use. A modality
+            with no marked feature keeps them all.
+        infer_panels
+            Take a protein with no count in a whole batch as absent from that batch's panel.
+        allow_fractions
+            Accept counts that are not whole numbers, such as those corrected for ambient RNA.
+        """
+        if isinstance(adata, MuData):
+            raise TypeError("This is a MuData: call NETWORKVI.setup_mudata.")
+        setup = Setup(
+            batch_key,
+            _listed(categorical_covariate_keys),
+            _listed(continuous_covariate_keys),
+            layers={} if layer is None else dict.fromkeys(MODALITIES, layer),
+            protein_obsm_key=protein_expression_obsm_key,
+            protein_names_uns_key=protein_names_uns_key,
+            mask_var=mask_var,
+            infer_panels=infer_panels,
+            allow_fractions=allow_fractions,
+        )
+        cls._register(adata, setup)
+
+    @classmethod
+    def setup_mudata(
+        cls,
+        mdata: MuData,
+        *,
+        rna_layer: str | None = None,
+        protein_layer: str | None = None,
+        atac_layer: str | None = None,
+        batch_key: str | None = None,
+        categorical_covariate_keys: Keys = None,
+        continuous_covariate_keys: Keys = None,
+        modalities: Mapping[str, str | None] | None = None,
+        mask_var: str | None = None,
+        infer_panels: bool = True,
+        allow_fractions: bool = False,
+    ) -> None:
+        """Check every count of a MuData, and note where things lie. The MuData is not changed.
+
+        Any of RNA, protein and ATAC will do, each with its own cells. Results follow `mdata.obs_names`.
+        Parameters not listed here are those of :meth:`setup_anndata`.
+
+        Parameters
+        ----------
+        mdata
+            Raw counts.
+        rna_layer, protein_layer, atac_layer
+            The layers with the counts, if they are not in `X`.
+        modalities
+            As in scvi-tools, maps the names of these parameters to keys of `mdata`, as in
+            `{"rna_layer": "gex", "batch_key": "gex"}`; `"rna"`, `"protein"` and `"atac"` will do for the
+            layers. If it names no counts, modalities are recognised by name, and then by content.
+        """
+        if not isinstance(mdata, MuData):
+            raise TypeError(f"This is a {type(mdata).__name__}, not a MuData: call NETWORKVI.setup_anndata.")
+        keys = {
+            "batch_key": _listed(batch_key),
+            "categorical_covariate_keys": _listed(categorical_covariate_keys),
+            "continuous_covariate_keys": _listed(continuous_covariate_keys),
+        }
+        mods, key_mods = {}, {}
+        for argument, mod in (modalities or {}).items():
+            if argument not in keys and argument.removesuffix("_layer") not in MODALITIES:
+                raise ValueError(
+                    unknown("key", argument, [*(f"{m}_layer" for m in MODALITIES), *keys], "modalities")
+                )
+            if mod is None:
+                continue
+            if mod not in mdata.mod:
+                raise ValueError(unknown("modality", mod, mdata.mod, "mdata.mod"))
+            if argument in keys:
+                key_mods |= dict.fromkeys(keys[argument], mod)
+            else:
+                mods[argument.removesuffix("_layer")] = mod
+        layers = dict(zip(MODALITIES, (rna_layer, protein_layer, atac_layer), strict=True))
+        setup = Setup(
+            batch_key,
+            keys["categorical_covariate_keys"],
+            keys["continuous_covariate_keys"],
+            layers={name: layer for name, layer in layers.items() if layer is not None},
+            mods=mods,
+            key_mods=key_mods,
+            mask_var=mask_var,
+            infer_panels=infer_panels,
+            allow_fractions=allow_fractions,
+        )
+        cls._register(mdata, setup)
+
+    @classmethod
+    def _register(cls, data: Data, setup: Setup) -> Registration:
+        # Kept by identity, so that set-up writes nothing into the data and does not keep them alive.
+        cls._registrations[id(data)] = registration = register(data, setup)
+        weakref.finalize(data, cls._registrations.pop, id(data), None)
+        return registration
+
+    @classmethod
+    def _registration(cls, data: Data) -> Registration:
+        """The set-up of this very object; done again if cells or features were dropped since."""
+        if (known := cls._registrations.get(id(data))) is None:
+            method = "setup_mudata" if isinstance(data, MuData) else "setup_anndata"
+            raise ValueError(
+                f"Call NETWORKVI.{method} on these data first. A copy or a view needs its own call."
+            )
+        return known if known.shapes == shapes_of(data) else cls._register(data, known.layout.setup)
+
+
+def _listed(keys: Keys) -> list[str]:
+    return [] if keys is None else [keys] if isinstance(keys, str) else list(keys)

@@ -1,0 +1,1 @@
+"""The VAE: encoders, mixing, decoders and loss. Internal; use :class:`networkvi.NETWORKVI`."""

@@ -1,0 +1,49 @@
+"""The choices that shape a VAE, as plain values that can be saved."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import NamedTuple
+
+_CHOICES = {
+    "gene_likelihood": ("nb", "zinb", "poisson"),
+    "mixing": ("mean", "product", "gate", "weighted"),
+    "alignment": ("jeffreys", "mmd", None),
+}
+_ENCODERS = ("go", "genes", "dense")
+
+
+class Covariates(NamedTuple):
+    """For each categorical covariate, batch first, the sizes of its blocks; and how many are continuous."""
+
+    blocks: Sequence[Sequence[int]]
+    n_continuous: int
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """See :class:`networkvi.NETWORKVI` for the meaning of each field."""
+
+    encoder: Mapping[str, str]
+    n_latent: int
+    n_hidden: int
+    n_programs: int
+    gene_units: int
+    term_units: int
+    dropout_rate: float
+    gene_likelihood: str
+    mixing: str
+    alignment: str | None
+    encode_covariates: bool
+    covariate_attention: bool
+
+    def __post_init__(self) -> None:
+        for name in ("n_latent", "n_hidden", "n_programs", "gene_units", "term_units"):
+            if not isinstance(value := getattr(self, name), Integral) or int(value) < 1:
+                raise ValueError(f"{name} is {value!r}: pass a whole number of at least 1.")
+        if not 0 <= self.dropout_rate < 1:
+            raise ValueError(f"dropout_rate is {self.dropout_rate!r}: pass a share from 0 to below 1.")
+        chosen = [(name, getattr(self, name), valid) for name, valid in _CHOICES.items()]
+        for name, value, valid in chosen + [("encoder", kind, _ENCODERS) for kind in self.encoder.values()]:
+            if value not in valid:
+                raise ValueError(f"{name} is {value!r}: pass one of {', '.join(map(repr, valid))}.")

@@ -1,0 +1,176 @@
+"""Dense decoders from the latent space to each modality."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid, softplus
+
+from networkvi.module._architecture import Architecture, Covariates
+from networkvi.module._minibatch import Measured
+from networkvi.module._scaler import Scaler
+from networkvi.nn import _likelihoods as likelihoods
+from networkvi.nn._covariates import CategoryTable, CovariateTokens
+from networkvi.nn._jit import at_least_float32
+
+_OFF = -60.0  # A logit that gives a masked feature no mass and no gradient, and is finite in half precision.
+
+
+class Decoder(nn.Module):
+    """The hidden layer that every decoder starts with."""
+
+    def __init__(self, architecture: Architecture, covariates: Covariates) -> None:
+        super().__init__()
+        self.first = nn.Linear(architecture.n_latent, architecture.n_hidden)
+        self.covariates = CovariateTokens(*covariates, architecture.n_hidden, std=0.0)
+        self.norm = nn.LayerNorm(architecture.n_hidden)
+
+    def hidden(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
+        return self.norm(self.first(z) + self.covariates(codes, values).sum(1)).relu()
+
+    def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
+        """The denoised value of each feature, free of the cell's depth, `(n_cells, n_features)`."""
+        raise NotImplementedError
+
+    def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
+        """What the encoder would read for a cell of typical depth that had these denoised values."""
+        raise NotImplementedError
+
+    def calibrate(self, part: Measured, scaler: Scaler) -> None:
+        """Start at the mean of these cells, so that the first epochs are not spent on learning it."""
+        raise NotImplementedError
+
+
+class RNADecoder(Decoder):
+    """Each gene's share of the cell's observed counts."""
+
+    def __init__(self, n_features: int, architecture: Architecture, covariates: Covariates) -> None:
+        super().__init__(architecture, covariates)
+        self.likelihood = architecture.gene_likelihood
+        self.logits = nn.Linear(architecture.n_hidden, n_features)
+        if self.likelihood != "poisson":
+            self.log_theta = nn.Parameter(torch.zeros(n_features))
+        if self.likelihood == "zinb":
+            self.dropout_logits = nn.Linear(architecture.n_hidden, n_features)
+            nn.init.constant_(self.dropout_logits.bias, -3.0)
+
+    def forward(
+        self, z: Tensor, codes: Tensor, values: Tensor, part: Measured, scaler: Scaler
+    ) -> tuple[Tensor, Tensor | None]:
+        """Each cell's log-likelihood, and the KL divergence of the decoder's own latent variables, if any."""
+        hidden = self.hidden(z, codes, values)
+        logits = self.logits(hidden)
+        if part.mask is not None:
+            logits = torch.where(part.mask, logits, _OFF)
+        if self.likelihood == "poisson":
+            return likelihoods.poisson(part.counts, logits), None
+        theta = self.log_theta.clamp(-10, 10).exp()
+        if self.likelihood == "nb":
+            return likelihoods.negative_binomial(part.counts, logits, theta), None
+        return likelihoods.zero_inflated(part.counts, logits, theta, self.dropout_logits(hidden)), None
+
+    def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
+        return self.logits(self.hidden(z, codes, values)).softmax(-1)
+
+    def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
+        return (expected * scaler.depth).log1p()
+
+    @torch.no_grad()
+    def calibrate(self, part: Measured, scaler: Scaler) -> None:
+        self.logits.bias.copy_(scaler.share.log() - scaler.share.log().mean())
+
+
+class ProteinRates(NamedTuple):
+    """The two components of each protein's counts, each `(n_cells, n_proteins)`."""
+
+    log_background: Tensor
+    log_foreground: Tensor
+    foreground_logits: Tensor
+    kl: Tensor
+
+
+class ProteinDecoder(Decoder):
+    """A mixture of background and foreground; the background has a log-normal prior for each batch."""
+
+    def __init__(self, n_features: int, architecture: Architecture, covariates: Covariates) -> None:
+        super().__init__(architecture, covariates)
+        self.out = nn.Linear(architecture.n_hidden, 3 * n_features)
+        self.prior_mean = nn.Parameter(torch.zeros(n_features))
+        self.prior_shift = CategoryTable(covariates.blocks[0], n_features)
+        self.prior_log_sd = nn.Parameter(torch.full((n_features,), -1.0))
+        self.log_sd = nn.Parameter(torch.full((n_features,), -2.0))
+        self.log_theta = nn.Parameter(torch.full((n_features,), 1.5))
+
+    def rates(self, z: Tensor, codes: Tensor, values: Tensor, *, sample: bool = False) -> ProteinRates:
+        shift, gap, logits = at_least_float32(self.out(self.hidden(z, codes, values))).chunk(3, dim=-1)
+        background = self.prior_mean + self.prior_shift(codes[:, 0]) + shift
+        log_ratio = self.log_sd - self.prior_log_sd
+        kl = 0.5 * ((shift * (-self.prior_log_sd).exp()).square() + (2 * log_ratio).exp() - 1) - log_ratio
+        if sample:
+            background = background + self.log_sd.exp() * torch.randn_like(background)
+        return ProteinRates(background.clamp(max=15), (background + softplus(gap)).clamp(max=15), logits, kl)
+
+    def forward(
+        self, z: Tensor, codes: Tensor, values: Tensor, part: Measured, scaler: Scaler
+    ) -> tuple[Tensor, Tensor | None]:
+        back, fore, logits, kl = self.rates(z, codes, values, sample=True)
+        log_theta = self.log_theta.clamp(-10, 10)
+        each = likelihoods.negative_binomial_mixture(part.counts.to_dense(), back, fore, log_theta, logits)
+        if part.mask is not None:
+            each, kl = each * part.mask, kl * part.mask
+        return each.sum(1), kl.sum(1)
+
+    def expected(self, z: Tensor, codes: Tensor, values: Tensor, *, background: bool = False) -> Tensor:
+        back, fore, logits, _ = self.rates(z, codes, values)
+        signal = logits.sigmoid() * fore.exp()
+        return signal + (-logits).sigmoid() * back.exp() if background else signal
+
+    def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
+        return expected.log1p()
+
+    @torch.no_grad()
+    def calibrate(self, part: Measured, scaler: Scaler) -> None:
+        logs = (part.counts.to_dense() + 0.5).log()
+        if part.mask is not None:
+            logs = torch.where(part.mask, logs, torch.nan)
+        low, high = logs.nanquantile(logs.new_tensor([0.25, 0.95]), dim=0).nan_to_num(0.0)
+        self.prior_mean.copy_(low)
+        self.out.bias.view(3, -1)[1] = (high - low).clamp(min=0.5).expm1().log()
+
+
+class ATACDecoder(Decoder):
+    """The chance to see a peak: its accessibility, times a factor for the cell and one for the region."""
+
+    def __init__(self, n_features: int, architecture: Architecture, covariates: Covariates) -> None:
+        super().__init__(architecture, covariates)
+        self.logits = nn.Linear(architecture.n_hidden, n_features)
+        self.region = nn.Parameter(torch.full((n_features,), 2.0))
+        self.cell = nn.Parameter(torch.tensor([-1.0, 1.3]))
+
+    def log_cell_factor(self, depth: Tensor) -> Tensor:
+        """Rises with the cell's depth, given as a multiple of the typical one."""
+        return logsigmoid(self.cell[0] + self.cell[1] * depth.clamp(min=1e-4).log())
+
+    def forward(
+        self, z: Tensor, codes: Tensor, values: Tensor, part: Measured, scaler: Scaler
+    ) -> tuple[Tensor, Tensor | None]:
+        logits, log_region = self.logits(self.hidden(z, codes, values)), logsigmoid(self.region)
+        if part.mask is not None:
+            log_region = torch.where(part.mask[0], log_region, _OFF)
+        return likelihoods.bernoulli(
+            part.counts, logits, self.log_cell_factor(scaler.totals(part) / scaler.depth), log_region
+        ), None
+
+    def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
+        return self.logits(self.hidden(z, codes, values)).sigmoid()
+
+    def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
+        return expected * self.region.sigmoid() * self.cell[0].sigmoid()
+
+    @torch.no_grad()
+    def calibrate(self, part: Measured, scaler: Scaler) -> None:
+        seen = self.log_cell_factor(scaler.totals(part) / scaler.depth).exp().mean() * self.region.sigmoid()
+        self.logits.bias.copy_(((scaler.mean + 0.5 / part.counts.n_cells) / seen).clamp(max=0.9).logit())
+
+
+DECODERS = {"rna": RNADecoder, "protein": ProteinDecoder, "atac": ATACDecoder}

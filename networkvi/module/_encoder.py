@@ -1,0 +1,158 @@
+"""One modality's encoder: features, genes, terms, and a read-out of them all."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from networkvi.module._architecture import Architecture, Covariates
+from networkvi.module._minibatch import Measured
+from networkvi.module._scaler import Scaler
+from networkvi.nn._attention import CovariateAttention
+from networkvi.nn._covariates import CovariateTokens
+from networkvi.nn._gene_layers import GeneBlock
+from networkvi.nn._go_layers import GOLayers
+from networkvi.nn._jit import at_least_float32
+from networkvi.nn._programs import Programs
+from networkvi.nn._rows import SparseRows
+from networkvi.prior import Wiring
+
+Inputs = Tensor | SparseRows
+_MIN_SD = 0.01  # A term that is constant in the reference stays near zero.
+
+
+class Encoder(nn.Module):
+    """Gives the mean and log variance of q(z | modality).
+
+    No step looks at another cell, so results do not depend on minibatches or on how devices share them.
+    """
+
+    activity_mean: Tensor
+    activity_sd: Tensor
+
+    def __init__(self, wiring: Wiring, architecture: Architecture, covariates: Covariates) -> None:
+        super().__init__()
+        n_features, n_genes, n_terms = len(wiring.features), len(wiring.gene_ids), len(wiring.term_ids)
+        kind = architecture.encoder[wiring.modality] if n_terms else "dense"
+        width, units = architecture.n_hidden, architecture.gene_units
+        self.scaler = Scaler(wiring.modality, n_features)
+        self.genes: GeneBlock | None = None
+        self.terms: GOLayers | None = None
+        self.attention: CovariateAttention | None = None
+        self.programs: Programs | None = None
+
+        if kind != "dense":
+            norm = np.sqrt(np.bincount(wiring.link_gene, wiring.link_weight**2, n_genes))
+            links = (wiring.link_feature, wiring.link_gene, wiring.link_weight / norm[wiring.link_gene])
+            pairs = (wiring.pair_source, wiring.pair_target, wiring.pair_weight)
+            self.genes = GeneBlock(n_features, n_genes, links, pairs, units=units)
+            n_nodes = n_terms * architecture.term_units if kind == "go" else n_genes * units
+            self.read_nodes = nn.Parameter(torch.randn(n_nodes, width) / (3 * n_nodes) ** 0.5)
+        if kind == "go":
+            edges = (wiring.edge_source, wiring.edge_target)
+            self.terms = GOLayers(n_genes, *edges, gene_units=units, term_units=architecture.term_units)
+            self.register_buffer("activity_mean", torch.zeros(n_terms))
+            self.register_buffer("activity_sd", torch.ones(n_terms))
+            if architecture.covariate_attention:
+                self.attention = CovariateAttention(n_terms, *covariates)
+
+        free = np.arange(n_features) if kind == "dense" else _free_features(wiring)
+        if len(free):
+            n_programs = width if kind == "dense" else architecture.n_programs
+            self.programs = Programs(n_features, free, n_programs)
+            self.read_programs = (
+                nn.Identity() if kind == "dense" else nn.Linear(n_programs, width, bias=False)
+            )
+
+        # Without encode_covariates the reference's rows stay zero, but a query's new rows can still learn.
+        self.covariates = CovariateTokens(*covariates, width, std=0.0)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(architecture.dropout_rate)
+        self.head = nn.Linear(width, 2 * architecture.n_latent)
+
+    def forward(self, part: Measured, codes: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Mean and log variance, each `(n_cells, n_latent)`, and the attention's loss for each cell."""
+        inputs = self.scaler(part)
+        nodes, loss = self.nodes(inputs), None
+        if nodes is not None and self.attention is not None:
+            nodes, loss = self.without_covariates(nodes, codes, values)
+        return *self.posterior(self.read_out(nodes, self.free(inputs), codes, values)), loss
+
+    def nodes(self, inputs: Inputs) -> Tensor | None:
+        """The units of every term (of every gene, without an ontology), `(n_units, n_cells)`."""
+        genes = None if self.genes is None else self.genes.encode(inputs)
+        return genes if genes is None or self.terms is None else self.terms.encode(genes)
+
+    def free(self, inputs: Inputs) -> Tensor | None:
+        """The free programs, centred, `(n_cells, n_programs)`."""
+        if self.programs is None:
+            return None
+        return (
+            self.programs(inputs)
+            - self.scaler.mean.index_select(0, self.programs.columns) @ self.programs.weight
+        )
+
+    def without_covariates(self, nodes: Tensor, codes: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Terms less the part that attention predicts from covariates, and each cell's loss for it."""
+        assert self.attention is not None and self.terms is not None
+        units = nodes.unflatten(0, (self.terms.n_terms, -1))
+        predicted, loss = self.attention(units[:, 0], codes, values)
+        shift = nn.functional.pad(predicted[:, None], (0, 0, 0, units.shape[1] - 1))
+        return (units - shift).flatten(0, 1), loss
+
+    def read_out(
+        self, nodes: Tensor | None, programs: Tensor | None, codes: Tensor, values: Tensor
+    ) -> Tensor:
+        """The linear sum of nodes, programs and covariates, `(n_cells, n_hidden)`."""
+        hidden = self.covariates(codes, values).sum(1)
+        if nodes is not None:
+            hidden = hidden + nodes.T @ self.read_nodes
+        return hidden if programs is None else hidden + self.read_programs(programs)
+
+    def posterior(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Mean and log variance from the read-out."""
+        mean, log_var = at_least_float32(self.head(self.dropout(self.norm(hidden).relu()))).chunk(2, dim=-1)
+        return mean, (log_var - 2).clamp(-12, 6)
+
+    def activity(self, inputs: Inputs) -> Tensor:
+        """Each term's activity in standard deviations of the reference cells, `(n_cells, n_terms)`."""
+        return (self._raw_activity(inputs).T - self.activity_mean) / self.activity_sd
+
+    def _raw_activity(self, inputs: Inputs) -> Tensor:
+        assert self.genes is not None and self.terms is not None
+        return self.terms._before_activation(self.terms.encode(self.genes.encode(inputs)))
+
+    @torch.no_grad()
+    def calibrate(self, part: Measured) -> None:
+        """Set the fixed statistics of inputs and terms from these cells."""
+        self.scaler.calibrate(part)
+        if self.genes is not None and self.terms is not None:
+            self.terms.calibrate(self.genes.encode(self.scaler(part)).T)
+            self.standardise([part])
+
+    @torch.no_grad()
+    def standardise(self, parts: Iterable[Measured]) -> None:
+        """Give every term's activity a mean of 0 and a standard deviation of 1 over these cells."""
+        if self.terms is None:
+            return
+        n_cells, total, square = 0, torch.zeros_like(self.activity_mean), torch.zeros_like(self.activity_mean)
+        for part in parts:
+            terms = self._raw_activity(self.scaler(part))
+            n_cells, total, square = (
+                n_cells + terms.shape[1],
+                total + terms.sum(1),
+                square + terms.square().sum(1),
+            )
+        if n_cells:
+            self.activity_mean.copy_(total / n_cells)
+            self.activity_sd.copy_((square / n_cells - self.activity_mean**2).clamp(min=_MIN_SD**2).sqrt())
+
+
+def _free_features(wiring: Wiring) -> np.ndarray:
+    """Features that reach no term, or that one positive unit would merge with others."""
+    free = np.ones(len(wiring.features), dtype=bool)
+    if wiring.modality == "rna":
+        alone = np.bincount(wiring.link_gene)[wiring.link_gene] == 1
+        free[wiring.link_feature[alone & np.isin(wiring.link_gene, wiring.edge_source)]] = False
+    return np.flatnonzero(free)

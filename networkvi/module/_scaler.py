@@ -1,0 +1,61 @@
+"""Counts to encoder inputs."""
+
+import torch
+from torch import Tensor, nn
+
+from networkvi.module._minibatch import Measured
+from networkvi.nn._rows import SparseRows
+
+
+class Scaler(nn.Module):
+    """RNA as log1p of depth-scaled counts, proteins as log1p of counts, and peaks as seen or not.
+
+    A feature that was not measured takes its mean over the reference cells.
+    """
+
+    depth: Tensor
+    share: Tensor
+    mean: Tensor
+
+    def __init__(self, modality: str, n_features: int) -> None:
+        super().__init__()
+        self.modality = modality
+        self.register_buffer("depth", torch.ones(()))
+        self.register_buffer("share", torch.full((n_features,), 1 / n_features))
+        self.register_buffer("mean", torch.zeros(n_features))
+
+    def forward(self, part: Measured) -> Tensor | SparseRows:
+        """Sparse rows; or, where features are masked, a dense `(n_features, n_cells)` tensor."""
+        rows = part.counts
+        if self.modality == "rna":
+            scaled = rows.values * (self.depth / self.totals(part)).index_select(0, rows.cell)
+            rows = rows.with_values(scaled.log1p_())
+        elif self.modality == "protein":
+            rows = rows.with_values(rows.values.log1p())
+        else:
+            rows = rows.with_values(torch.ones_like(rows.values))
+        return rows if part.mask is None else torch.where(part.mask, rows.to_dense(), self.mean).T
+
+    def dense(self, part: Measured) -> Tensor:
+        """The inputs as `(n_features, n_cells)`."""
+        inputs = self(part)
+        return (inputs.to_dense().T if isinstance(inputs, SparseRows) else inputs).contiguous()
+
+    def totals(self, part: Measured) -> Tensor:
+        """Each cell's counts (for ATAC, its peaks), scaled up for the features that it lacks."""
+        totals = part.counts.sum_by_cell(self._counted(part.counts))
+        return totals if part.mask is None else totals / (part.mask * self.share).sum(1)
+
+    @torch.no_grad()
+    def calibrate(self, part: Measured) -> None:
+        """Take the typical depth and each feature's share and mean from these cells."""
+        rows, counted = part.counts, self._counted(part.counts)
+        seen = rows.n_cells if part.mask is None else part.mask.expand(rows.n_cells, -1).sum(0).clamp(min=1)
+        level = (torch.zeros_like(self.mean).index_add(0, rows.feature, counted) + 0.5) / seen
+        self.share.copy_(level / level.sum())
+        self.depth.copy_(self.totals(part).median().clamp(min=1))
+        scaled = self(Measured(rows))
+        self.mean.copy_(torch.zeros_like(self.mean).index_add(0, rows.feature, scaled.values) / seen)
+
+    def _counted(self, rows: SparseRows) -> Tensor:
+        return torch.ones_like(rows.values) if self.modality == "atac" else rows.values

@@ -1,0 +1,1 @@
+"""Training with Lightning, on one device or many. Internal; use :meth:`networkvi.NETWORKVI.train`."""

@@ -1,0 +1,100 @@
+"""Carrying out a job in this process."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+
+from networkvi.train._checkpoints import AtomicIO, Resume
+from networkvi.train._devices import OurDDPStrategy
+from networkvi.train._job import Job, Outcome
+from networkvi.train._plan import Plan
+from networkvi.train._progress import Progress
+
+logger = logging.getLogger(__name__)
+
+_HARMLESS = (
+    ".*does not have many workers",
+    ".*smaller than the logging interval",
+    ".*Found .* module.* in eval mode",
+    ".*isinstance.treespec, LeafSpec",
+    ".*find_unused_parameters=True was specified",
+    ".*you have not specified a val_dataloader",
+)
+
+
+def fit(job: Job, model: object = None) -> Outcome:
+    """Train. A diverged or interrupted run gives its last good weights along with the error."""
+    resume = Resume(job, job.checkpoint_dir) if job.checkpoint_dir else None
+    options, replicas = _trainer_options(job, resume)
+    plan, stored = Plan(job, replicas), resume.stored() if resume else None
+    if resume and stored:
+        plan.history, plan.best = stored["networkvi"]["history"], stored["networkvi"]["best"]
+        plan.load_state_dict(stored["state_dict"])
+        logger.info("Resuming from %s, after epoch %d.", resume.path, stored["epoch"] + 1)
+    is_done = stored is not None and (
+        plan.best["stopped"] or 0 <= options["max_epochs"] <= stored["epoch"] + 1
+    )
+    job.module.train()
+    try:
+        if not is_done:
+            with _quiet(), torch.random.fork_rng(devices=[]):
+                trainer = Trainer(**options)
+                trainer._model = model  # type: ignore[attr-defined]  # scvi-tools' callbacks look for it here.
+                trainer.fit(plan, ckpt_path=resume.path if resume and stored else None, weights_only=True)
+    except FloatingPointError as error:
+        return Outcome(plan.good, plan.history, error)
+    except SystemExit:
+        if not trainer.interrupted or trainer.received_sigterm:
+            raise
+        # Lightning turns Ctrl-C into an exit, which would end a notebook's work.
+        return Outcome(plan.best["state"] or plan.snapshot(), plan.history, KeyboardInterrupt())
+    finally:
+        job.module.eval().zero_grad()
+    return Outcome(plan.best["state"] or plan.snapshot(), plan.history)
+
+
+def _trainer_options(job: Job, resume: Resume | None) -> tuple[dict[str, Any], list[int] | None]:
+    defaults = {"logger": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+    options: dict[str, Any] = defaults | job.trainer | {"use_distributed_sampler": False}
+    given = options.get("callbacks") or []
+    options["callbacks"] = callbacks = [*given] if isinstance(given, list | tuple) else [given]
+    watched = any("validation" in str(getattr(callback, "monitor", "")) for callback in callbacks)
+    if not len(job.validation) or not (job.stopping or watched or options.get("check_val_every_n_epoch")):
+        options["limit_val_batches"] = 0
+    if options.get("enable_progress_bar", True) and not any(isinstance(c, ProgressBar) for c in callbacks):
+        callbacks.append(Progress())
+    if resume:
+        callbacks.append(resume)
+        options.setdefault("plugins", [AtomicIO()])
+    options["enable_checkpointing"] = options.get("enable_checkpointing") or any(
+        isinstance(callback, Checkpoint) for callback in callbacks
+    )
+
+    replicas, devices = None, options["devices"]
+    if options["strategy"] == "ddp":
+        options["strategy"] = OurDDPStrategy()
+    elif options["strategy"] == "dp":
+        replicas = devices if isinstance(devices, list) else list(range(devices))
+        options |= {"strategy": "auto", "devices": 1 if options["accelerator"] == "cpu" else replicas[:1]}
+    return options, replicas
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide Lightning's banner, and its advice on what does not apply here."""
+    banner = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    level = banner.level
+    banner.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            for message in _HARMLESS:
+                warnings.filterwarnings("ignore", message)
+            yield
+    finally:
+        banner.setLevel(level)

@@ -1,0 +1,90 @@
+"""A training run as a value, so that other processes can carry it out."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from networkvi.data._cells import Cells
+from networkvi.module._vae import NetworkVAE
+
+History = dict[str, dict[int, float]]
+"""Each metric's value by epoch."""
+
+_WARM_UP_SHARE = 1 / 3
+_RAMP_STEPS = 20
+_DECAY_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The optimiser and the weight of the KL term. Its fields are the keys of `plan_kwargs`."""
+
+    lr: float = 3e-3
+    weight_decay: float = 1e-6
+    eps: float = 0.01
+    n_epochs_kl_warmup: float | None = None
+    n_steps_kl_warmup: float | None = None
+    min_kl_weight: float = 0.0
+    max_kl_weight: float = 1.0
+    adversary_weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not 0 <= value < math.inf:
+                raise ValueError(f"{name} is {value!r}: pass a finite number that is not negative.")
+
+    def warmth(self, step: int, n_steps: float, steps_per_epoch: float) -> float:
+        """How far the KL warm-up has come, from 0 to 1. By default it takes a third of the run."""
+        length = self.n_steps_kl_warmup
+        if self.n_epochs_kl_warmup is not None:
+            length = self.n_epochs_kl_warmup * steps_per_epoch
+        if length is None:
+            length = _WARM_UP_SHARE * (n_steps if math.isfinite(n_steps) else 100 * steps_per_epoch)
+        return min(1.0, (step + 1) / length) if length else 1.0
+
+    def kl_weight(self, warmth: float) -> float:
+        return self.min_kl_weight + warmth * (self.max_kl_weight - self.min_kl_weight)
+
+    def rate(self, step: int, n_steps: float) -> float:
+        """The learning rate: a short ramp, a plateau, and a fall to a tenth at the end of the run."""
+        ramp = min(1.0, (step + 1) / min(_RAMP_STEPS, 1 + n_steps / 10))
+        return self.lr * ramp * min(1.0, 0.1 + 0.9 * (1 - step / n_steps) / _DECAY_SHARE)
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """When to stop early. With an infinite `patience` the run goes on, but still ends at its best weights."""
+
+    monitor: str = "elbo_validation"
+    patience: float = 20
+    min_delta: float = 0.0
+
+
+@dataclass
+class Job:
+    """What to train, on which cells, and how. `trainer` holds the arguments of Lightning's `Trainer`."""
+
+    module: NetworkVAE
+    cells: Cells
+    train: np.ndarray
+    validation: np.ndarray
+    batch_size: int
+    seed: int
+    schedule: Schedule
+    stopping: Stopping | None
+    adversary: bool
+    checkpoint_dir: Path | None
+    trainer: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Outcome:
+    """The weights and history that a run ends with, and the error that ended it, if one did."""
+
+    state: dict[str, Tensor]
+    history: History
+    error: BaseException | None = None
