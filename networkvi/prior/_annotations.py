@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from sys import intern
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def read_annotations(paths: Sequence[PathLike], organism: str) -> Annotations:
                 if (gene := genes.get(key)) is None:
                     gene = genes[key] = len(genes), {}, id_ if symbol in MISSING else symbol, synonyms
                 gene[1][id_] = None
-                rows.append((gene[0], term, evidence))
+                rows.append((gene[0], intern(term), intern(evidence)))
                 _dag.check_size(len(rows), _dag.MAX_LINKS, "annotations", str(path))
     if not rows:
         raise ValueError(

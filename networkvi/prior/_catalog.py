@@ -33,7 +33,6 @@ class Catalog:
         other = copy.copy(self)
         other.ids, other.names = list(self.ids), list(self.names)
         other._index = {kind: dict(index) for kind, index in self._index.items()}
-        other._folded = {}
         return other
 
     def absorb(self, table: pd.DataFrame) -> np.ndarray:
@@ -51,6 +50,9 @@ class Catalog:
                     genes[position] = meant[0]
         n_known = len(self.ids)
         by_id, by_symbol = self._index["id"], self._index["symbol"]
+        # Copies share the index by case until one of them learns a name.
+        if any(name not in by_symbol or previous or aliases for _, name, _, previous, aliases in rows):
+            self._folded = {}
         for position, (id_, name, ids, previous, aliases) in enumerate(rows):
             if (gene := genes[position]) < 0:
                 gene = genes[position] = len(self.ids)
@@ -63,7 +65,6 @@ class Catalog:
             for kind, keys in (("id", ids), ("previous symbol", previous), ("alias", aliases)):
                 for key in keys.split("|") if keys else ():
                     self._note(self._index[kind], key, gene, n_known if kind == "id" else 0)
-        self._folded = {}
         return np.array(genes, dtype=np.int64)
 
     def add(self, name: str) -> int:

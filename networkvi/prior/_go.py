@@ -12,7 +12,7 @@ from networkvi.prior import _snapshot
 from networkvi.prior._annotations import Annotations, read_annotations
 from networkvi.prior._catalog import guess_organism
 from networkvi.prior._download import RELEASES, fetch_release
-from networkvi.prior._genes import human_genes
+from networkvi.prior._genes import NAME_COLUMNS, human_genes
 from networkvi.prior._obo import Ontology, read_obo
 from networkvi.prior._prior import Prior, TermLimits, assemble, organism_name
 from networkvi.prior._text import PathLike, counted, file_stem
@@ -135,7 +135,8 @@ def _codes(evidence: str | Collection[str] | None) -> set[str] | None:
 
 
 def _bundled() -> tuple[Ontology, Annotations]:
-    terms, rows, genes = _snapshot.table("terms"), _snapshot.table("annotations"), human_genes().to_frame()
+    terms, rows = _snapshot.table("terms"), _snapshot.table("annotations", "category")
+    genes = human_genes()._frame[NAME_COLUMNS]
     ids = terms["id"].tolist()
     ontology = Ontology(
         release=_snapshot.about()["release"],
@@ -143,8 +144,9 @@ def _bundled() -> tuple[Ontology, Annotations]:
         namespaces=dict(zip(ids, terms["namespace"].tolist(), strict=True)),
         parents={i: p.split("|") if p else [] for i, p in zip(ids, terms["parents"].tolist(), strict=True)},
     )
-    rows["gene"] = pd.Index(genes["id"]).get_indexer(rows["gene"])
-    return ontology, Annotations(genes, rows, "human", Counter())
+    rows["gene"] = pd.Index(genes["id"]).get_indexer(rows["gene"].cat.categories)[rows["gene"].cat.codes]
+    # Every human prior is matched through the bundled names, so this one need not repeat them.
+    return ontology, Annotations(genes.assign(ids="", aliases=""), rows, "human", Counter())
 
 
 def _terms_in(ontology: Ontology, namespaces: list[str], where: str) -> dict[str, str]:

@@ -13,7 +13,7 @@ def about() -> dict[str, str]:
     return json.loads((_FOLDER / "about.json").read_text(encoding="utf-8"))
 
 
-def table(name: str) -> pd.DataFrame:
+def table(name: str, dtype: str = "object") -> pd.DataFrame:
     """The `terms`, `genes` or `annotations`, as strings."""
     with (_FOLDER / f"{name}.tsv.gz").open("rb") as file:
-        return pd.read_csv(file, sep="\t", compression="gzip", dtype=object, na_filter=False)
+        return pd.read_csv(file, sep="\t", compression="gzip", dtype=dtype, na_filter=False, low_memory=False)

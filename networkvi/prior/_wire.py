@@ -86,16 +86,15 @@ def wire(
     if modality == "rna":
         _check_match_rate(features.index, links, matcher)
         _add_interacting(features.index, links, sources, catalog)
-    rank = np.argsort(sorted(range(len(catalog.ids)), key=lambda g: (catalog.ids[g], catalog.names[g])))
-    links["rank"] = np.append(rank, len(rank))[links["gene"]]
+    matched = np.unique(links["gene"][links["gene"] >= 0]).tolist()
+    present = np.array(sorted(matched, key=lambda g: (catalog.ids[g], catalog.names[g])), dtype=np.int64)
+    links["rank"] = pd.Index(present).get_indexer(links["gene"])
     links = links.sort_values(["feature", "rank", "weight"], ascending=[True, True, False], kind="stable")
     links = links.drop_duplicates(["feature", "gene"])
     report = _report(links, len(features), catalog)
 
-    present = np.unique(links["gene"][links["gene"] >= 0])
-    present = present[np.argsort(rank[present])]
     n_prior = len(matcher.prior_genes)
-    same_gene = _dag.incidence(matcher.prior_genes, np.arange(n_prior), (len(rank), n_prior))
+    same_gene = _dag.incidence(matcher.prior_genes, np.arange(n_prior), (len(catalog.ids), n_prior))
     pruned = prune(prior, same_gene[present] @ prior._annotations)
     if not len(pruned.terms):
         n_annotated = np.isin(present, matcher.prior_genes).sum()

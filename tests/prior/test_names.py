@@ -118,6 +118,12 @@ def test_an_override_of_an_absent_feature_warns(flat, var):
     assert wiring.matches["gene"].tolist() == ["c", "b", "c"]
 
 
+def test_names_from_one_gene_table_do_not_reach_the_next_wiring(go, var):
+    table, features = pd.DataFrame({"symbol": ["MX1"], "alias": ["Nickname"]}), var([*SYMBOLS, "nickname"])
+    found = [wire(features, "rna", go, gene_table=t).matches["gene"].iloc[-1] for t in (None, table, None)]
+    assert found == ["", "MX1", ""]
+
+
 def test_a_gene_table_translates_between_ids_and_symbols(flat, var):
     table = pd.DataFrame({"gene_id": ["ENSMUSG01", "ENSMUSG02"], "symbol": ["Actb", "Gapdh"]})
     wiring = wire(var(["ENSMUSG02.3", "ENSMUSG01"]), "rna", flat(MOUSE, "mouse"), gene_table=table)

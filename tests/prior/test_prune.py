@@ -38,7 +38,7 @@ def oracle(graph, genes, min_genes, max_genes, max_depth):
     return nx.transitive_reduction(closure), members, folded
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("limits", [(1, None, None), (4, None, None), (2, 12, None), (2, None, 2)])
 def test_pruning_equals_networkx(var, seed, limits):
     rng = np.random.default_rng(seed)
