@@ -1,0 +1,73 @@
+"""Priors beyond the bundled one."""
+
+from networkvi import prior
+from networkvi.datasets._sources import Folder, download, local_files, unzipped
+
+_GO_RELEASE = "2024-01-17"
+
+
+def mouse_go(*, folder: Folder = None) -> prior.Prior:
+    """The Gene Ontology's biological processes with mouse annotations (CC BY 4.0), for `prior=`.
+
+    The public address has not been tried.
+
+    Parameters
+    ----------
+    folder
+        Holds `priors/go-basic.obo.gz` and `priors/mgi.derived.gaf.gz`. By default `NETWORKVI_DATA`; without
+        either, GO's release of 2024-01-17 is downloaded.
+    """
+    if paths := local_files(folder, "priors/go-basic.obo.gz", "priors/mgi.derived.gaf.gz"):
+        return prior.read_go(paths[0], paths[1], organism="mouse")
+    return prior.gene_ontology("mouse", _GO_RELEASE)
+
+
+def mouse_genes(*, folder: Folder = None) -> prior.GeneTable:
+    """Names and mm10 coordinates of mouse genes, from Ensembl 90, for `gene_table=`.
+
+    The public address has not been tried.
+
+    Parameters
+    ----------
+    folder
+        Holds `priors/mouse_GRCm38_mm10_ensembl90.tsv.gz`. By default `NETWORKVI_DATA`; without either,
+        Ensembl's GTF file is downloaded.
+    """
+    paths = local_files(folder, "priors/mouse_GRCm38_mm10_ensembl90.tsv.gz")
+    path = paths[0] if paths else download("ensembl", "Mus_musculus.GRCm38.90.gtf.gz")
+    return prior.read_genes(path, genome="mm10")
+
+
+def reactome(*, folder: Folder = None) -> prior.Prior:
+    """Reactome's human pathways with their hierarchy (CC0), for `prior=`.
+
+    The public address has not been tried.
+
+    Parameters
+    ----------
+    folder
+        Holds `ReactomePathways.gmt.gz`, `ReactomePathwaysRelation.txt.gz` and `ReactomePathways.txt.gz` in
+        `priors/`. By default `NETWORKVI_DATA`; without either, Reactome's current release is downloaded once.
+    """
+    names = "ReactomePathways.gmt", "ReactomePathwaysRelation.txt", "ReactomePathways.txt"
+    gene_sets, relations, titles = local_files(folder, *(f"priors/{name}.gz" for name in names)) or [
+        unzipped(download("reactome", f"{names[0]}.zip"), names[0]),
+        *(download("reactome", name) for name in names[1:]),
+    ]
+    return prior.read_reactome(gene_sets, relations, titles, organism="human")
+
+
+def gm12878_tads(*, folder: Folder = None) -> prior.Domains:
+    """Topologically associating domains of the B-cell line GM12878 on hg38, for `interactions=`.
+
+    They are the 3D Genome Browser's. The public address has not been tried.
+
+    Parameters
+    ----------
+    folder
+        Holds `priors/GM12878_hg38_fine.bed.gz`. By default `NETWORKVI_DATA`; without either, the browser's
+        calls on the Hi-C data of Rao et al. (2014) are downloaded, whose borders may differ.
+    """
+    paths = local_files(folder, "priors/GM12878_hg38_fine.bed.gz")
+    path = paths[0] if paths else unzipped(download("3dgenome", "hg38.TADs.zip"), "GM12878_Rao")
+    return prior.read_tads(path, genome="hg38")
