@@ -1,7 +1,7 @@
 """Explanations."""
 
-from networkvi.model._encoding import EncodingMixin
+from networkvi.model._explain_terms import TermsMixin
 
 
-class ExplainingMixin(EncodingMixin):
+class ExplainingMixin(TermsMixin):
     """Which processes differ, what the model uses, and what if."""
