@@ -105,8 +105,10 @@ def main() -> None:
 
     terms, table = ontology(go), genes(org)
     rows = pd.concat(pd.read_sql(f"select _id, go_id term, evidence from go_{c}", org) for c in NAMESPACES)
-    rows["gene"] = rows["_id"].map(table["id"])
-    rows = rows[rows["gene"].notna() & rows["term"].isin(terms["id"]) & (rows["evidence"] != "ND")]
+    # Row numbers in the other two tables load much faster than IDs.
+    rows["gene"] = table.index.get_indexer(rows["_id"])
+    rows["term"] = pd.Index(terms["id"]).get_indexer(rows["term"])
+    rows = rows[(rows["gene"] >= 0) & (rows["term"] >= 0) & (rows["evidence"] != "ND")]
     annotations = (
         rows[["gene", "term", "evidence"]].drop_duplicates().sort_values(["gene", "term", "evidence"])
     )

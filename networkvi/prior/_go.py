@@ -135,7 +135,7 @@ def _codes(evidence: str | Collection[str] | None) -> set[str] | None:
 
 
 def _bundled() -> tuple[Ontology, Annotations]:
-    terms, rows = _snapshot.table("terms"), _snapshot.table("annotations", "category")
+    terms, rows = _snapshot.table("terms"), _snapshot.table("annotations")
     genes = human_genes()._frame[NAME_COLUMNS]
     ids = terms["id"].tolist()
     ontology = Ontology(
@@ -144,7 +144,7 @@ def _bundled() -> tuple[Ontology, Annotations]:
         namespaces=dict(zip(ids, terms["namespace"].tolist(), strict=True)),
         parents={i: p.split("|") if p else [] for i, p in zip(ids, terms["parents"].tolist(), strict=True)},
     )
-    rows["gene"] = pd.Index(genes["id"]).get_indexer(rows["gene"].cat.categories)[rows["gene"].cat.codes]
+    rows["term"] = pd.Categorical.from_codes(rows["term"], ids)
     # Every human prior is matched through the bundled names, so this one need not repeat them.
     return ontology, Annotations(genes.assign(ids="", aliases=""), rows, "human", Counter())
 

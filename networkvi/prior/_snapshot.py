@@ -13,7 +13,8 @@ def about() -> dict[str, str]:
     return json.loads((_FOLDER / "about.json").read_text(encoding="utf-8"))
 
 
-def table(name: str, dtype: str = "object") -> pd.DataFrame:
-    """The `terms`, `genes` or `annotations`, as strings."""
+def table(name: str) -> pd.DataFrame:
+    """The `terms` or `genes` as strings, or the `annotations`, which name rows of those two."""
+    dtype = {"gene": "int32", "term": "int32", "evidence": "category"} if name == "annotations" else object
     with (_FOLDER / f"{name}.tsv.gz").open("rb") as file:
-        return pd.read_csv(file, sep="\t", compression="gzip", dtype=dtype, na_filter=False, low_memory=False)
+        return pd.read_csv(file, sep="\t", compression="gzip", dtype=dtype, na_filter=False)
