@@ -100,6 +100,9 @@ class Design:
     def is_enough(self, n_replicates: int) -> bool:
         return n_replicates >= (1 if self.samples is None else _MIN_SAMPLES)
 
+    def describe(self, group: int | None) -> str:
+        return "the rest" if group is None else repr(self.groups.values[group])
+
     def too_small(self, names: list[str], failed: set[int | None]) -> str:
         """Say which comparisons cannot be made, what they need, and which groups would do."""
         samples = np.zeros_like(self.groups.codes) if self.samples is None else self.samples.codes

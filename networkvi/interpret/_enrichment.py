@@ -2,33 +2,37 @@
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import softmax
+from scipy.special import ndtri, softmax
+from scipy.stats import rankdata
 
 _GENES_PER_BIN = 100
 _MAX_BINS = 30
-_TILTS = np.geomspace(1e-4, 1e3, 200)
+_TILTS = np.geomspace(1e-3, 1e2, 120)
 
 
 def enrichment(members: sp.csr_matrix, change: np.ndarray, level: np.ndarray) -> np.ndarray:
     """For each term, the normal score of its rise against random gene sets, without its strongest gene.
 
-    A random set replaces each remaining gene by one of like `level`. The tail of its summed `change` comes from
-    the saddlepoint approximation. That needs no draws, and holds for skewed changes where a normal curve would
-    make a hit of any set with two strong genes.
+    It is zero for a term that rises less than they do.
+
+    Genes count by the normal score of their rank in `change`, and a random set replaces each by one of like
+    `level`. The tail of its sum comes from the saddlepoint approximation, which needs no draws and, unlike a
+    normal curve, holds where the scores of one level are skewed.
 
     Parameters
     ----------
     members
         Terms × genes, boolean, with no empty row.
     change, level
-        Each gene's difference between the groups, and its mean in them.
+        Each gene's difference between the groups, and its expression.
     """
     n_bins = int(np.clip(len(level) // _GENES_PER_BIN, 1, _MAX_BINS))
     # Equal levels share a bin, so that the order of genes does not matter.
     bins = np.searchsorted(np.sort(level), level) * n_bins // len(level)
     bins = np.unique(bins, return_inverse=True)[1]
-    excess = change - (np.bincount(bins, change) / np.bincount(bins))[bins]
-    if not excess.any():
+    scores = ndtri(rankdata(change) / (len(change) + 1))
+    excess = scores - (np.bincount(bins, scores) / np.bincount(bins))[bins]
+    if excess.std() < 1e-9:
         return np.zeros(members.shape[0])
     excess = excess / excess.std()
 
@@ -39,21 +43,19 @@ def enrichment(members: sp.csr_matrix, change: np.ndarray, level: np.ndarray) ->
     counts, total = members @ in_bin - in_bin[strongest], members @ excess - excess[strongest]
 
     cumulants = np.stack([_cumulants(excess[bins == b]) for b in range(bins.max() + 1)], axis=1)
-    return np.sign(total) * np.where(
-        total > 0, *(_score(np.abs(total), *(counts @ side)) for side in (cumulants[:3], cumulants[3:]))
-    )
+    result = np.zeros(len(total))
+    rises = (total > 0) & counts.any(1)
+    result[rises] = _score(total[rises], *(counts[rises] @ cumulants))
+    return result.clip(min=0)
 
 
 def _cumulants(values: np.ndarray) -> np.ndarray:
-    """The cumulant generating function and two derivatives at each tilt; then the same for `-values`."""
-    rows = []
-    for signed in (values, -values):
-        tilted = _TILTS[:, None] * signed
-        weights = softmax(tilted, axis=1)
-        mean = weights @ signed
-        log_mean = tilted.max(1) - np.log(weights.max(1) * len(signed))
-        rows += [log_mean, mean, (weights * (signed - mean[:, None]) ** 2).sum(1)]
-    return np.stack(rows)
+    """The cumulant generating function and its first two derivatives, at each tilt."""
+    tilted = _TILTS[:, None] * values
+    weights = softmax(tilted, axis=1)
+    mean = weights @ values
+    log_mean = tilted.max(1) - np.log(weights.max(1) * len(values))
+    return np.stack([log_mean, mean, (weights * (values - mean[:, None]) ** 2).sum(1)])
 
 
 def _score(total: np.ndarray, k0: np.ndarray, k1: np.ndarray, k2: np.ndarray) -> np.ndarray:

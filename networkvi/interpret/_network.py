@@ -4,11 +4,9 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
-import torch
-from torch import Tensor
 
+from networkvi.interpret._weights import array, gene_weights, prior_weights, term_weights
 from networkvi.module._encoder import Encoder
-from networkvi.nn._edges import Edges
 from networkvi.nn._go_layers import _SLOPE
 from networkvi.prior import Wiring
 
@@ -16,22 +14,16 @@ from networkvi.prior import Wiring
 class Network:
     """The learned weights between the first units of features, genes and terms."""
 
-    @torch.no_grad()
     def __init__(self, encoder: Encoder, wiring: Wiring) -> None:
         assert encoder.genes is not None and encoder.terms is not None
-        self.wiring = wiring
-        n_features, n_genes, n_terms = len(wiring.features), len(wiring.gene_ids), len(wiring.term_ids)
-        self.links = _first_units(encoder.genes.links, n_features, n_genes)[:, :n_features]
-        self.to_genes = self.links
-        if encoder.genes.pairs is not None:
-            self.to_genes = (
-                self.links + _first_units(encoder.genes.pairs, n_genes, n_genes)[:, :n_genes] @ self.links
-            )
-        scale = _array(encoder.terms.scale)[:: encoder.terms.term_units]
-        edges = sp.diags(scale) @ _first_units(encoder.terms.edges, n_genes, n_terms)
-        self.from_genes, self.from_children = edges[:, :n_genes], edges[:, n_genes:]
-        self.sd = _array(encoder.activity_sd)
-        self.kink = -_array(encoder.activity_mean) / self.sd
+        self.wiring, n_genes, units = wiring, len(wiring.gene_ids), encoder.terms.term_units
+        to_genes, to_terms = gene_weights(encoder.genes), term_weights(encoder.terms)[::units]
+        n_inputs = to_genes.shape[0]
+        self.to_genes = to_genes[:: n_inputs // n_genes]
+        self.from_genes = to_terms[:, : n_inputs : n_inputs // n_genes]
+        self.from_children = to_terms[:, n_inputs::units]
+        self.sd = array(encoder.activity_sd)
+        self.kink = -array(encoder.activity_mean) / self.sd
 
     @cached_property
     def members(self) -> sp.csr_matrix:
@@ -41,12 +33,7 @@ class Network:
     @cached_property
     def readings(self) -> sp.csr_matrix:
         """Features × twice the genes: each gene as the prior weighs its features, then as the model does."""
-        wiring = self.wiring
-        norm = np.sqrt(np.bincount(wiring.link_gene, wiring.link_weight**2))[wiring.link_gene]
-        fixed = sp.csr_matrix(
-            (wiring.link_weight / norm, (wiring.link_gene, wiring.link_feature)), self.links.shape
-        )
-        return sp.vstack([fixed, self.to_genes]).T.tocsr()
+        return sp.vstack([prior_weights(self.wiring), self.to_genes]).T.tocsr()
 
     def contributions(self, genes: np.ndarray, activity: np.ndarray, above_kink: np.ndarray) -> sp.csr_matrix:
         """Terms × genes: each gene's part in a term's effect, from the differences of means between groups.
@@ -60,16 +47,3 @@ class Network:
         while (step := children @ step).nnz:
             total = total + step
         return (sp.diags(1 / self.sd) @ total).tocsr()
-
-
-def _first_units(edges: Edges, n_inputs: int, n_outputs: int) -> sp.csr_matrix:
-    """Outputs × (inputs, then outputs)."""
-    wires = edges.wires
-    shape = (wires.n_rows, wires.n_inputs + wires.n_rows)
-    matrix = sp.csr_matrix((_array(edges()), wires.source.cpu().numpy(), wires.indptr.cpu().numpy()), shape)
-    rows = np.arange(0, wires.n_rows, wires.n_rows // n_outputs)
-    return matrix[rows][:, np.r_[0 : wires.n_inputs : wires.n_inputs // n_inputs, wires.n_inputs + rows]]
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().double().numpy()

@@ -25,7 +25,8 @@ class Comparison:
         self.network, self.first, self.second, self.auroc = network, first, second, auroc
         self.effect = first.activity.mean(0) - second.activity.mean(0)
         self.change, self._learned_change = np.split(first.genes.mean(0) - second.genes.mean(0), 2)
-        self.level = np.split(first.genes.mean(0) + second.genes.mean(0), 2)[0] / 2
+        # Matched on the higher mean, strongly induced genes would be compared only with each other.
+        self.level = np.split(np.minimum(first.genes.mean(0), second.genes.mean(0)), 2)[0]
 
     @cached_property
     def contributions(self) -> sp.csr_matrix:
@@ -39,13 +40,14 @@ class Comparison:
         test = between_samples if len(self.first.samples) > 1 else between_cells
         differs = test(self.first, self.second)
         rise, fall = (enrichment(members, way * self.change, self.level) for way in (1, -1))
-        excess = np.where(sign > 0, rise, fall).clip(min=0)
+        excess = np.where(sign > 0, rise, fall)
         stands_out = 2 * ndtr(-excess)
         # The larger p-value is a valid test of the claim that both null hypotheses are false.
         pval = np.maximum(differs, stands_out)
         padj = false_discovery_control(pval)
         is_hit = padj < _ALPHA
-        strength = np.where(is_hit, excess, -ndtri(pval / 2))
+        # The first test grows without bound with the cells, so it may add little more than the second does.
+        strength = excess + np.minimum(-ndtri(differs / 2), excess + 1)
         order = np.lexsort((-self.effect, -sign * strength, -sign * is_hit))
         leaders = np.lexsort((-np.abs(self.effect), -strength, ~is_hit))
         columns = {
@@ -58,7 +60,7 @@ class Comparison:
             "top_genes": self._top_genes(sign),
             "n_genes": wiring.term_n_genes,
             "representative": wiring.term_ids[representatives(alike, leaders, sign * (1 + is_hit))],
-            "enrichment": sign * excess,
+            "score": sign * strength,
             "pval_difference": differs,
             "pval_enrichment": stands_out,
             "gain": self._gain(),

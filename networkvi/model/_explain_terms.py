@@ -1,35 +1,30 @@
 """Which terms differ between groups, and through which genes."""
 
-import logging
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 import torch
-from torch import Tensor
 
 from networkvi.data._cells import Cells
 from networkvi.data._tables import Data
-from networkvi.interpret._design import Design, Labels, Strata
+from networkvi.interpret._design import Design, Strata
 from networkvi.interpret._network import Network
 from networkvi.interpret._redundancy import look_alikes
 from networkvi.interpret._tally import Tally
 from networkvi.interpret._terms import Comparison
+from networkvi.interpret._weights import by_cell
 from networkvi.model._decoding import Batches
-from networkvi.model._encoding import EncodingMixin
+from networkvi.model._explain_core import ExplainingCore
 from networkvi.model._results import Names, choose
 from networkvi.module._encoder import Inputs
-from networkvi.nn._rows import SparseRows
-
-logger = logging.getLogger(__name__)
 
 _PILOT = 256
 
 
-class TermsMixin(EncodingMixin):
+class TermsMixin(ExplainingCore):
     """`differential_terms` and `get_term_genes`."""
 
     def differential_terms(
@@ -86,8 +81,9 @@ class TermsMixin(EncodingMixin):
             The genes that carry most of the effect.
         `representative`
             The term that stands for this one and its near-identical terms.
-        `enrichment`
-            The second test's signed normal score, which ranks the hits.
+        `score`
+            The signed evidence of both tests. It orders the rising hits (`padj` < 0.05), which come first, then
+            the other terms, and last the falling hits.
         `gain`
             How much further from 0.5 the AUROC is than that of the term's best child.
         """
@@ -129,32 +125,9 @@ class TermsMixin(EncodingMixin):
         network = Network(self._term_encoder(modality), self._prior[modality])
         terms = choose(term, network.wiring.term_ids, "term")
         cells = self._encodable(adata) if denoised else self._cells(adata)
-        design = self._design(cells, groupby, [group1], group2, sample_key)
-        if len(design.tested) > 1:
-            raise ValueError(f"group1 is {group1!r}: name one group.")
+        design = self._one_comparison(cells, groupby, group1, group2, sample_key)
         ((_, comparison),) = self._compare(cells, design, network, denoised, transform_batch, True)
         return comparison.genes(terms).reset_index(drop=True)
-
-    def _design(
-        self,
-        cells: Cells,
-        groupby: str,
-        group1: Any,
-        group2: Any,
-        sample_key: str | None = None,
-        within: str | None = None,
-    ) -> Design:
-        samples, levels = (None if key is None else self._labels(cells, key) for key in (sample_key, within))
-        return Design.of(self._labels(cells, groupby), group1, group2, samples, levels)
-
-    @staticmethod
-    def _labels(cells: Cells, key: str) -> Labels:
-        labels = Labels.of(key, cells.column(key))
-        if not labels.values:
-            raise ValueError(f"obs[{key!r}] is missing for every cell.")
-        if n_missing := int((labels.codes < 0).sum()):
-            logger.info(f"Left out {n_missing:,} cells for which obs[{key!r}] is missing.")
-        return labels
 
     def _compare(
         self,
@@ -181,8 +154,7 @@ class TermsMixin(EncodingMixin):
                     yield keys, Comparison(network, *sides)
                     continue
                 small = design.reference if design.is_enough(len(first)) else group
-                what = f"the rest beside {name!r}" if small is None else repr(design.groups.values[small])
-                skipped.append(what if design.levels is None else f"{what} in {level!r}")
+                skipped.append(design.describe(small) + ("" if design.levels is None else f" in {level!r}"))
                 if design.levels is None:
                     failed.add(small)
         if skipped or not n_done:
@@ -205,7 +177,7 @@ class TermsMixin(EncodingMixin):
         tally = Tally(strata, seen, network.kink, network.readings.shape[1])
         for rows, inputs in self._inputs(cells, positions, modality, denoised, transform_batch):
             activity = encoder.activity(inputs).float().cpu().numpy()
-            tally.add(strata.of_cell[rows], activity, _by_cell(inputs) @ network.readings)
+            tally.add(strata.of_cell[rows], activity, by_cell(inputs) @ network.readings)
         return tally
 
     def _inputs(
@@ -223,10 +195,3 @@ class TermsMixin(EncodingMixin):
                 rows = np.arange(batch.n_cells) if part.cells is None else part.cells.cpu().numpy()
                 yield start + rows, scaler(part)
             start += batch.n_cells
-
-
-def _by_cell(inputs: Tensor | SparseRows) -> sp.csr_matrix | np.ndarray:
-    if isinstance(inputs, Tensor):
-        return inputs.T.cpu().numpy()
-    parts = tuple(part.cpu().numpy() for part in (inputs.values, inputs.feature, inputs.indptr))
-    return sp.csr_matrix(parts, (inputs.n_cells, inputs.n_features))
