@@ -7,28 +7,31 @@ from torch import Tensor, nn
 
 from networkvi.nn._covariates import CovariateTokens
 
-_WIDTH = 8
-_GAIN = 5.0  # A term's own parameters see few updates' worth of signal; this matches the edges' pace.
-_MAX_SHIFT = 3.0  # In standard deviations. Bounded values leave the weight to carry an effect's size.
-_PRICE = 0.1  # Paid per unit of attention, so that a covariate which explains nothing gets none.
+_WIDTH = 16
+_FULL_SHIFT = 4.0  # What a weight of 1 stands for, in standard deviations of the term.
+_PRICE = 0.2  # Paid per unit of attention, so that a covariate which explains nothing gets none.
+_PACE = 10.0  # A term's mean and scale drift as its edges learn; no covariate must be blamed for that.
+_MIN_SD = 0.1
 
 
 class CovariateAttention(nn.Module):
-    """Each term attends to one token per covariate, or to none, to predict its own value from them."""
+    """Each term attends to one token per covariate, or to none, to predict its own value from them.
+
+    A score is a term's query times a token. Its size, normalised, is the weight, and its sign is the value. With
+    free values a small weight could carry a large shift, and weights would say little.
+    """
 
     def __init__(self, n_terms: int, categories: Sequence[Sequence[int]], n_continuous: int) -> None:
         super().__init__()
-        n_covariates = len(categories) + n_continuous
-        self.keys = CovariateTokens(categories, n_continuous, _WIDTH, std=0.1)
-        self.values = CovariateTokens(categories, n_continuous, _WIDTH, std=0.5)
-        self.query = nn.Parameter(torch.zeros(n_terms, _WIDTH))
-        self.preference = nn.Parameter(torch.zeros(n_covariates, n_terms, 1))
-        self.reader = nn.Parameter(torch.zeros(n_covariates, n_terms, _WIDTH))
+        self.keys = CovariateTokens(categories, n_continuous, _WIDTH, std=0.15)
+        self.query = nn.Parameter(torch.zeros(len(categories) + n_continuous, n_terms, _WIDTH))
+        self.mean = nn.Parameter(torch.zeros(n_terms, 1))
+        self.log_sd = nn.Parameter(torch.full((n_terms, 1), -0.6 / _PACE))
 
     def weights(self, codes: Tensor, values: Tensor) -> Tensor:
         """Attention, `(n_covariates, n_terms, n_cells)`. What is short of 1 goes to no covariate."""
-        scores = self.query @ self.keys(codes, values).permute(1, 2, 0) + _GAIN * self.preference - 2
-        return torch.cat([scores, torch.zeros_like(scores[:1])]).softmax(0)[:-1]
+        sizes = self._scores(codes, values).abs()
+        return sizes / (1 + sizes.sum(0))
 
     def forward(self, terms: Tensor, codes: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """The part of `terms`, `(n_terms, n_cells)`, that covariates predict, and each cell's loss for it.
@@ -36,8 +39,13 @@ class CovariateAttention(nn.Module):
         Only that loss trains this layer. Were the likelihood to train it too, a weight would no longer say
         how much of a term its covariate explains.
         """
-        weights = self.weights(codes, values)
-        shifts = torch.tanh(_GAIN * self.reader @ self.values(codes, values).permute(1, 2, 0))
-        predicted = _MAX_SHIFT * (weights * shifts).sum(0)
-        loss = (terms.detach() - predicted).square() + _PRICE * weights.sum(0)
-        return predicted.detach(), loss.sum(0)
+        scores = self._scores(codes, values)
+        unattended = 1 / (1 + scores.abs().sum(0))
+        shift = _FULL_SHIFT * unattended * scores.sum(0)
+        sd = _MIN_SD + (_PACE * self.log_sd).exp()
+        standard = (terms.detach() - _PACE * self.mean) / sd
+        error = (standard.detach() - shift).square() + _PRICE * (1 - unattended)
+        return (sd * shift).detach(), (error + standard.square() + 2 * sd.log()).sum(0)
+
+    def _scores(self, codes: Tensor, values: Tensor) -> Tensor:
+        return self.query @ self.keys(codes, values).permute(1, 2, 0)
