@@ -48,16 +48,18 @@ def pbmc_cite_seq(*, folder: Folder = None) -> MuData:
 
     Returns
     -------
-    Raw counts in the modalities `rna` and `protein`, with `batch` (`"10k"` or `"5k"`) in `obs`.
+    Raw counts in the modalities `rna` and `protein`, with `batch` (`"10k"` or `"5k"`) and `cell_type` in
+    `obs`. The types are those that Wang et al. (2020) gated on protein; other cells are `"unknown"`.
     """
     if paths := local_files(folder, "cells/cite_pbmc10k.h5mu", "cells/rna_pbmc5k.h5ad"):
         first, protein = (mudata.read_h5ad(paths[0], mod) for mod in ("rna", "prot"))
-        second = anndata.read_h5ad(paths[1])
+        second, labels = anndata.read_h5ad(paths[1]), first.obs["cell_type"].copy()
     else:
         first, second = (
             anndata.read_h5ad(download("totalvi", f"pbmc_{run}_protein_v3.h5ad")) for run in ("10k", "5k")
         )
         protein = _counts(first.obsm["protein_expression"], first.obs_names, first.uns["protein_names"])
+        labels = pd.read_csv(download("bremsc", "truth_10X10k.csv"), index_col="Barcode")["trueType"]
     # The two runs share some barcodes.
     for run, part in (("10k", first), ("10k", protein), ("5k", second)):
         part.obs_names = [f"{run}_{barcode}" for barcode in part.obs_names]
@@ -65,7 +67,12 @@ def pbmc_cite_seq(*, folder: Folder = None) -> MuData:
     genes = first.var_names.intersection(second.var_names, sort=False)
     counts = sp.vstack([_sparse(part[:, genes].X) for part in (first, second)])
     rna = _counts(counts, [*first.obs_names, *second.obs_names], genes)
-    return _joined({"rna": rna, "protein": protein})
+    mdata, labels = _joined({"rna": rna, "protein": protein}), labels.astype(object).add_prefix("10k_")
+    for part in (mdata, *mdata.mod.values()):
+        part.obs["cell_type"] = pd.Categorical(
+            labels.reindex(part.obs_names, fill_value="unknown").to_numpy()
+        )
+    return mdata
 
 
 def mouse_cortex_multiome(*, mosaic: bool = False, folder: Folder = None) -> MuData:

@@ -12,6 +12,7 @@ Folder = str | os.PathLike[str] | None
 
 HOMES = {
     "totalvi": "https://github.com/YosefLab/scVI-data/raw/master",
+    "bremsc": "https://github.com/tarot0410/BREMSC/raw/2a99c916ceaef350272edfdee1ee85747bfa5ca5/data/RealData/10X10k",
     "snare": "https://ftp.ncbi.nlm.nih.gov/geo/series/GSE126nnn/GSE126074/suppl",
     "ensembl": "https://ftp.ensembl.org/pub/release-90/gtf/mus_musculus",
     "reactome": "https://reactome.org/download/current",

@@ -83,8 +83,12 @@ def test_cite_seq_from_a_folder_and_from_its_home_have_one_layout(shared, home):
             obsm={"protein_expression": np.array([[7, 8], [9, 0]])},
             uns={"protein_names": np.array(["P", "Q"])},
         ).write_h5ad(home / f"pbmc_{run}_protein_v3.h5ad")
+    (home / "truth_10X10k.csv").write_text('"Barcode","trueType"\n"CC-1","B cells"\n"GG-1","NK cells"\n')
     public, local = datasets.pbmc_cite_seq(), datasets.pbmc_cite_seq(folder=shared)
-    assert layout(public) == layout(local) == (["batch"], {"rna": ["batch"], "protein": ["batch"]})
+    columns = ["batch", "cell_type"]
+    assert layout(public) == layout(local) == (columns, {"rna": columns, "protein": columns})
+    assert list(public.obs["cell_type"]) == ["unknown", "B cells", "unknown", "unknown"]
+    assert local.obs["cell_type"]["10k_AAACCCAGTATCGAAA-1"] == "NK cells"
     assert public["rna"].to_df().loc["5k_CC-1"].to_dict() == {"A": 5, "C": 4}
     assert public["protein"].to_df().to_dict("index") == {
         "10k_AA-1": {"P": 7, "Q": 8},
@@ -126,12 +130,30 @@ def test_mosaic_hides_a_modality_in_two_thirds_of_the_batches(shared, monkeypatc
     assert (mdata["atac"].X != source[mdata["atac"].obs_names].X).nnz == 0
 
 
-def test_priors_from_a_folder_wire_real_features(shared):
-    peaks = mudata.read_h5ad(shared / "cells/multiome_snare_mouse_cortex.h5mu", "atac").var.iloc[:2000]
-    mouse = prior.wire(
-        peaks, "atac", datasets.mouse_go(folder=shared), gene_table=datasets.mouse_genes(folder=shared)
-    )
-    assert (mouse.organism, mouse.matches["gene"].iloc[0]) == ("mouse", "Rgs20")
+def test_mouse_priors_from_a_folder_wire_a_peak(tmp_path):
+    (tmp_path / "priors").mkdir()
+    genes = ["Rgs20", "Xkr4", "Sox17", "Rp1", "Oprk1"]
+    files = {
+        "go-basic.obo": "format-version: 1.2\n\n[Term]\nid: GO:0008150\n"
+        "name: all\nnamespace: biological_process\n",
+        "mgi.derived.gaf": "!gaf-version: 2.1\n"
+        + "".join(
+            f"MGI\tMGI:{i}\t{gene}\t\tGO:0008150\tPMID:1\tIDA\t\tP\t\t\t"
+            "protein\ttaxon:10090\t20200101\tMGI\t\t\n"
+            for i, gene in enumerate(genes)
+        ),
+        "mouse_GRCm38_mm10_ensembl90.tsv": "symbol\tchrom\tstart\tend\tstrand\n"
+        + "".join(f"{gene}\t1\t{i + 1}000000\t{i + 1}050000\t+\n" for i, gene in enumerate(genes)),
+    }
+    for name, text in files.items():
+        (tmp_path / f"priors/{name}.gz").write_bytes(gzip.compress(text.encode()))
+    peaks = pd.DataFrame(index=[f"chr1:{i}000100-{i}000600" for i in range(1, 6)])
+    table = datasets.mouse_genes(folder=tmp_path)
+    wiring = prior.wire(peaks, "atac", datasets.mouse_go(folder=tmp_path), gene_table=table)
+    assert (wiring.organism, list(wiring.matches["gene"])) == ("mouse", genes)
+
+
+def test_human_priors_from_a_folder_wire_real_genes(shared):
     tads = datasets.gm12878_tads(folder=shared)
     human = prior.wire(datasets.ifnb().var[:2000], "rna", datasets.reactome(folder=shared), interactions=tads)
     assert "Interferon Signaling" in human.term_names
