@@ -1,0 +1,8 @@
+"""Plots of a model's results, and an HTML report. A plot takes a result and an `ax`, and returns it."""
+
+from networkvi.pl._graphs import ontology, term_genes
+from networkvi.pl._model import attention, training
+from networkvi.pl._report import report
+from networkvi.pl._terms import dotplot, ranked_terms, volcano
+
+__all__ = ["attention", "dotplot", "ontology", "ranked_terms", "report", "term_genes", "training", "volcano"]
