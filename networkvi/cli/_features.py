@@ -1,0 +1,104 @@
+"""Choosing features, in passes over blocks of cells so that memory does not grow with the data."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from networkvi.data._matrix import Matrix
+from networkvi.data._tables import Table
+
+_BLOCK = 2048
+_MAX_BATCHES = 50
+_MIN_BATCH = 100
+
+
+class Survey(NamedTuple):
+    """The features to use, each feature's total, and which rows have counts."""
+
+    keep: np.ndarray
+    totals: np.ndarray
+    has_counts: np.ndarray
+
+
+def survey(table: Table, modality: str, batches: np.ndarray, n_top: int, *, allow_fractions: bool) -> Survey:
+    """Check every count, and keep the `n_top` most variable genes or commonest peaks. `batches` go by row."""
+    n_features, batches = len(table.columns), _large_batches(batches)
+    rows, columns = np.arange(len(batches)), np.arange(n_features)
+    matrix = Matrix(table, rows, columns, list(table.names), allow_fractions=allow_fractions)
+    sums = np.zeros((2, batches.max() + 2, n_features))
+    detected, has_counts = np.zeros(n_features), np.zeros(len(rows), dtype=bool)
+    for block, counts in _blocks(matrix):
+        _add(sums, counts, batches[block])
+        detected += np.bincount(counts.indices, minlength=n_features)
+        has_counts[block] = np.diff(counts.indptr) > 0
+    keep = detected > 0
+    if modality != "protein" and keep.sum() > n_top:
+        if modality == "rna":
+            order = _by_variability(matrix, np.where(has_counts, batches, -1), sums, n_top)
+        else:
+            order = np.argsort(-detected, kind="stable")
+        keep = np.isin(columns, order[keep[order]][:n_top])
+    return Survey(keep, sums[0].sum(0), has_counts)
+
+
+def _large_batches(batches: np.ndarray) -> np.ndarray:
+    """Number the batches that are large enough to rank genes in, and give the others -1."""
+    sizes = pd.Series(batches).value_counts(sort=True)
+    large = sizes.index[sizes >= _MIN_BATCH][:_MAX_BATCHES]
+    # Where most cells lie in small batches, the large ones would not speak for the data.
+    if sizes[sizes >= _MIN_BATCH].sum() < len(batches) / 2:
+        return np.zeros_like(batches)
+    return large.get_indexer(batches)
+
+
+def _blocks(matrix: Matrix) -> Iterator[tuple[np.ndarray, sp.csr_matrix]]:
+    for start in range(0, len(matrix.rows), _BLOCK):
+        block = matrix.rows[start : start + _BLOCK]
+        yield block, matrix.read(block)
+
+
+def _add(
+    sums: np.ndarray, counts: sp.csr_matrix, batches: np.ndarray, limit: np.ndarray | None = None
+) -> None:
+    """Add counts and their squares to each batch's sums. Batch -1 has the last row."""
+    slot = np.repeat(batches % sums.shape[1], np.diff(counts.indptr)) * sums.shape[2] + counts.indices
+    values = counts.data.astype(np.float64) if limit is None else np.minimum(counts.data, limit.ravel()[slot])
+    for power, total in enumerate(sums, 1):
+        total += np.bincount(slot, values**power, total.size).reshape(total.shape)
+
+
+def _by_variability(matrix: Matrix, batches: np.ndarray, sums: np.ndarray, n_top: int) -> np.ndarray:
+    """Genes in the order of Seurat v3: by clipped, standardised variance, ranked within each batch."""
+    n = np.bincount(batches[batches >= 0], minlength=sums.shape[1]).clip(min=2)[:, None]
+    mean = sums[0] / n
+    variance = (sums[1] - n * mean**2) / (n - 1)
+    variance[-1] = 0
+    expected = np.stack([_trend(*moments) for moments in zip(mean, variance, strict=True)])
+    clipped = np.zeros_like(sums)
+    for block, counts in _blocks(matrix):
+        _add(clipped, counts, batches[block], mean + np.sqrt(expected * n))
+    score = ((n * mean**2 + clipped[1] - 2 * clipped[0] * mean) / ((n - 1) * expected))[:-1]
+    rank = np.argsort(np.argsort(-score, axis=1, kind="stable"), axis=1)
+    top = np.ma.masked_array(rank, (rank >= n_top) | (score == 0))
+    return np.lexsort((-score.mean(0), np.ma.median(top, axis=0).filled(n_top), -top.count(axis=0)))
+
+
+def _trend(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The variance that each gene's mean predicts."""
+    from skmisc.loess import loess
+
+    varies, fitted = variance > 0, np.zeros(len(mean))
+    x, y = np.log10(mean[varies]), np.log10(variance[varies])
+    try:
+        if len(np.unique(x)) < 30:
+            raise ValueError("Too few genes for a local fit.")
+        (curve := loess(x, y, span=0.3, degree=2, surface="interpolate", statistics="none")).fit()
+        fitted[varies] = curve.outputs.fitted_values
+    except ValueError:
+        # In shallow data many genes share one mean, which makes local fits singular.
+        powers = np.vander(x, 3)
+        fitted[varies] = powers @ np.linalg.lstsq(powers, y, rcond=None)[0]
+    return 10**fitted

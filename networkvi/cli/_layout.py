@@ -1,0 +1,45 @@
+"""A map and clusters of the latent space. Both are fitted on a sample; other cells follow neighbours."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors, kneighbors_graph
+
+from networkvi.pl import _umap
+
+_MAX_FITTED = 20_000
+_N_NEIGHBOURS = 15
+_MIN_CLUSTER = 10
+_BLOCK = 50_000
+
+
+def embed(latent: np.ndarray, seed: int) -> np.ndarray:
+    """Each cell's place on a UMAP, `(n_cells, 2)`."""
+    fitted = _umap.spread_sample(len(latent), _MAX_FITTED)
+    places = np.empty((len(latent), 2), dtype=np.float32)
+    places[fitted] = known = _umap.umap(latent[fitted], seed)
+    search = NearestNeighbors(n_neighbors=5).fit(latent[fitted])
+    for block in _blocks(np.setdiff1d(np.arange(len(latent)), fitted)):
+        # The median, because a mean would put cells between islands.
+        places[block] = np.median(known[search.kneighbors(latent[block], return_distance=False)], axis=1)
+    return places
+
+
+def cluster(latent: np.ndarray, seed: int) -> pd.Categorical:
+    """Louvain communities of the neighbour graph, numbered from the largest."""
+    fitted = _umap.spread_sample(len(latent), _MAX_FITTED)
+    graph = nx.from_scipy_sparse_array(kneighbors_graph(latent[fitted], _N_NEIGHBOURS))
+    communities = sorted(nx.community.louvain_communities(graph, seed=seed), key=len, reverse=True)
+    codes = np.full(len(latent), -1)
+    for code, members in enumerate(communities):
+        if len(members) >= _MIN_CLUSTER or code == 0:
+            codes[fitted[list(members)]] = code
+    known = codes >= 0
+    vote = KNeighborsClassifier(min(5, known.sum())).fit(latent[known], codes[known])
+    for block in _blocks(np.flatnonzero(~known)):
+        codes[block] = vote.predict(latent[block])
+    return pd.Categorical.from_codes(codes, [str(code) for code in range(codes.max() + 1)])
+
+
+def _blocks(cells: np.ndarray) -> list[np.ndarray]:
+    return [cells[start : start + _BLOCK] for start in range(0, len(cells), _BLOCK)]

@@ -1,0 +1,78 @@
+"""The entry point: progress and warnings on stderr, and every error as one line."""
+
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from networkvi.cli._options import parse
+
+# The library's messages name its own arguments; here the remedy is a flag.
+_FLAGS = {
+    r"pass (?:layer=|its rna_layer, protein_layer or atac_layer as )": "pass --layer ",
+    r"allow_fractions=True": "--allow-fractions",
+    r"prior=networkvi\.prior\.gene_ontology\('mouse'.*?'mgi\.gaf\.gz'\)": "--prior go-basic.obo mgi.gaf.gz",
+    r"prior=networkvi\.prior\.gene_ontology\(\)": "a human --prior, or none",
+    r"gene_table=": "--gene-table",
+    r"feature_genes=read_peak_annotation\(path\)": "--peak-annotation",
+    r"use \S+\.raw\.to_adata\(\)": "save adata.raw.to_adata() as the input",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, by default those of the process, and give its exit status."""
+    options = parse(arguments)
+    try:
+        with _messages():
+            from networkvi.cli._output import check_paths
+
+            check_paths(options)
+            # Only now, because it takes seconds to import torch.
+            from networkvi.cli._run import run
+
+            run(options)
+    except KeyboardInterrupt:
+        _say("interrupted", "The same command goes on from the last finished epoch.")
+        return 130
+    except Exception as error:
+        if options.debug:
+            raise
+        is_ours = isinstance(error, ValueError | OSError | MemoryError | FloatingPointError) and str(error)
+        _say("error", error if is_ours else f"{type(error).__name__}: {error} (--debug shows where)")
+        return 1
+    return 0
+
+
+def _say(kind: str, message: object) -> None:
+    text = " ".join(str(message).split())
+    for argument, flag in _FLAGS.items():
+        text = re.sub(argument, flag, text)
+    print(f"networkvi: {kind}: {text}", file=sys.stderr)
+
+
+@contextmanager
+def _messages() -> Iterator[None]:
+    logger, handler, said = logging.getLogger("networkvi"), logging.StreamHandler(), set[str]()
+    level, propagate = logger.level, logger.propagate
+
+    def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+        # Libraries' notices to programmers are of no use to someone who runs a command.
+        if not issubclass(category, FutureWarning | DeprecationWarning) and str(message) not in said:
+            said.add(str(message))
+            _say("warning", message)
+
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            warnings.filterwarnings("ignore", "Variable names are not unique|var_names are not unique")
+            warnings.filterwarnings("ignore", "Cannot join columns with the same name|Duplicated var_names")
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

@@ -1,0 +1,126 @@
+"""The command's arguments. Nothing heavy is imported here, so that `--help` is instant."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import networkvi
+
+DEMO_EPOCHS = 20
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a run is to do. `input` is `None` for the demo."""
+
+    out: Path
+    input: Path | None = None
+    layer: str | None = None
+    protein_key: str | None = None
+    allow_fractions: bool = False
+    stream: bool = False
+    batch_key: str | None = None
+    groupby: str | None = None
+    reference: str | None = None
+    sample_key: str | None = None
+    n_genes: int = 4000
+    n_peaks: int = 50_000
+    prior: Sequence[Path] = ()
+    gene_table: Path | None = None
+    peak_annotation: Path | None = None
+    max_epochs: int | None = None
+    seed: int = 0
+    devices: int = 1
+    debug: bool = False
+
+    @property
+    def files(self) -> list[Path]:
+        """Every path that the run reads."""
+        return [path for path in (self.input, *self.prior, self.gene_table, self.peak_annotation) if path]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"networkvi: error: {message}. See '{self.prog} --help'.\n")
+
+
+def parse(arguments: Sequence[str] | None) -> Options:
+    """Read the command line; exits after `--help`, `--version` or a mistake."""
+    parser = _Parser(prog="networkvi", description=networkvi.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"networkvi {networkvi.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    run, demo = (
+        commands.add_parser(
+            name, help=text, description=text, allow_abbrev=False, argument_default=argparse.SUPPRESS
+        )
+        for name, text in (
+            ("run", "Train on raw counts; write the latent space, term activities, model and report."),
+            ("demo", "Do the same on bundled blood cells, with and without interferon."),
+        )
+    )
+    for command, epochs in ((run, "100, and fewer above 20,000 cells"), (demo, DEMO_EPOCHS)):
+        add = command.add_argument
+        add(
+            "--out",
+            type=Path,
+            required=True,
+            metavar="DIR",
+            help="folder for results; a killed run resumes here",
+        )
+        add("--max-epochs", type=_whole(1), metavar="N", help=f"passes through the data (default: {epochs})")
+        add("--seed", type=_whole(0), metavar="N", help=f"random seed (default: {Options.seed})")
+        add("--debug", action="store_true", help="show the traceback of an error")
+    _add_run_arguments(run)
+    given = vars(parser.parse_args(arguments))
+    if given.pop("command") == "demo":
+        example = {"groupby": "condition", "reference": "control", "n_genes": 2000, "max_epochs": DEMO_EPOCHS}
+        return Options(**example | given)
+    if "reference" in given and "groupby" not in given:
+        run.error("--reference needs --groupby")
+    return Options(**given)
+
+
+def _add_run_arguments(run: argparse.ArgumentParser) -> None:
+    add = run.add_argument
+    add(
+        "input",
+        type=Path,
+        metavar="INPUT",
+        help=".h5ad, .h5mu, zarr, 10x .h5, or an mtx folder or its .tar.gz",
+    )
+    add(
+        "--devices", type=_whole(1), metavar="N", help="GPUs, or else CPU processes, to train on (default: 1)"
+    )
+
+    add = run.add_argument_group("data").add_argument
+    add("--batch-key", metavar="KEY", help="obs column of the batches to correct")
+    add("--layer", metavar="NAME", help="layer that holds the counts, if X does not")
+    add("--protein-key", metavar="KEY", help="obsm key of protein counts, in an AnnData")
+    add("--n-genes", type=_whole(1), metavar="N", help=f"variable genes to use (default: {Options.n_genes})")
+    add("--n-peaks", type=_whole(1), metavar="N", help=f"commonest peaks to use (default: {Options.n_peaks})")
+    add("--allow-fractions", action="store_true", help="accept counts corrected for ambient RNA")
+    add("--stream", action="store_true", help="read counts from disk as needed (default: above 2 GiB)")
+
+    add = run.add_argument_group("comparison").add_argument
+    add("--groupby", metavar="KEY", help="obs column of the groups (default: clusters of the latent space)")
+    add("--reference", metavar="GROUP", help="group to compare the others with (default: all other cells)")
+    add("--sample-key", metavar="KEY", help="obs column of the replicates, such as donors (default: cells)")
+
+    add = run.add_argument_group("prior (default: the bundled human Gene Ontology and hg38)").add_argument
+    files = (
+        "an .obo with its GAF or gene2go files; a .gmt, alone or with Reactome's relations; or an edge table"
+    )
+    add("--prior", type=Path, nargs="+", metavar="FILE", help=files)
+    add("--gene-table", type=Path, metavar="FILE", help="GTF file or table of gene names and coordinates")
+    add("--peak-annotation", type=Path, metavar="FILE", help="Cell Ranger's links from peaks to genes")
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) < 2**31):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {2**31 - 1}")
+        return int(text)
+
+    return convert

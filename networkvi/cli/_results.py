@@ -1,0 +1,112 @@
+"""Writing results. Each file appears only once it is whole, and none has to fit in memory."""
+
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from anndata.io import read_elem, write_elem
+from mudata import MuData
+
+from networkvi._files import atomic_path
+from networkvi.cli._input import Input
+from networkvi.model import NETWORKVI
+
+FEATURE = "networkvi_feature"
+CLUSTER = "networkvi_cluster"
+LATENT = "X_networkvi"
+UMAP = "X_networkvi_umap"
+_BLOCK_VALUES = 2**25
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """A CSV file in which no label is a formula to a spreadsheet."""
+
+    def as_text(value: object) -> object:
+        is_formula = isinstance(value, str) and (
+            value.lstrip()[:1] in tuple("=+-@") or value[:1] in ("\t", "\r")
+        )
+        return f"'{value}" if is_formula else value
+
+    labels = {name: table[name].astype(object).map(as_text) for name in table.select_dtypes(exclude="number")}
+    with atomic_path(path) as scratch:
+        # With a byte-order mark, or Excel misreads names such as IFN-β.
+        table.assign(**labels).to_csv(scratch, index=False, float_format="%.6g", encoding="utf-8-sig")
+
+
+def write_activities(model: NETWORKVI, modality: str, path: Path) -> None:
+    """Cells × terms as an .h5ad file, with the latent space and its map."""
+    first, cells = model.get_term_activity(modality=modality, indices=[0]), model._cells(None)
+    obsm = {key: cells.data.obsm[key] for key in (LATENT, UMAP)}
+    size = max(1, _BLOCK_VALUES // first.n_vars)
+    with atomic_path(path) as scratch:
+        AnnData(None, cells.obs, first.var, first.uns, obsm=obsm).write_h5ad(scratch)
+        with h5py.File(scratch, "r+") as file:
+            file.pop("X", None)
+            values = file.create_dataset("X", (len(cells), first.n_vars), np.float32)
+            values.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+            for start in range(0, len(cells), size):
+                block = np.arange(start, min(start + size, len(cells)))
+                values[start : start + size] = model.get_term_activity(modality=modality, indices=block).X
+
+
+def write_annotated(source: Input, path: Path) -> None:
+    """All that the input holds, with the run's annotations."""
+    data, store = source.data, source.store
+    with atomic_path(path) as scratch:
+        if store is None:
+            (data.write_h5mu if isinstance(data, MuData) else data.write_h5ad)(scratch)
+            return
+        if isinstance(store, h5py.File):
+            shutil.copyfile(store.filename, scratch)
+        else:
+            with h5py.File(scratch, "w", userblock_size=512 * isinstance(data, MuData)) as file:
+                _copy(store, file)
+            if isinstance(data, MuData):
+                with scratch.open("rb+") as header:
+                    header.write(b"MuData (format-version=0.1.0;creator=networkvi)")
+        with h5py.File(scratch, "r+") as file:
+            _annotate(file, data)
+
+
+def _annotate(file: h5py.File, data: AnnData | MuData) -> None:
+    obs = read_elem(file["obs"])
+    # A MuData that is built from its modalities may order its cells otherwise than the file.
+    rows = np.arange(len(obs)) if obs.index.equals(data.obs_names) else data.obs_names.get_indexer(obs.index)
+    if CLUSTER in data.obs:
+        write_elem(file, "obs", obs.assign(**{CLUSTER: data.obs[CLUSTER].array[rows]}))
+    if "obsm" not in file:
+        write_elem(file, "obsm", {})
+    for key in (LATENT, UMAP):
+        write_elem(file["obsm"], key, data.obsm[key][rows])
+    parts = (
+        {f"mod/{key}": part for key, part in data.mod.items()} if isinstance(data, MuData) else {"/": data}
+    )
+    for where, part in parts.items():
+        if FEATURE in part.var:
+            write_elem(
+                file[where],
+                "var",
+                read_elem(file[where]["var"]).assign(**{FEATURE: part.var[FEATURE].to_numpy()}),
+            )
+
+
+def _copy(source: Any, target: h5py.Group) -> None:
+    """A zarr group into HDF5, with numeric arrays in blocks."""
+    target.attrs.update({key: value for key, value in source.attrs.items() if value is not None})
+    for key in source:
+        node = source[key]
+        if not hasattr(node, "dtype"):
+            _copy(node, target.create_group(key))
+        elif node.dtype.kind not in "biuf" or not node.ndim:
+            write_elem(target, key, read_elem(node))
+        else:
+            array = target.create_dataset(key, node.shape, node.dtype)
+            array.attrs.update(dict(node.attrs))
+            size = max(1, _BLOCK_VALUES // max(1, math.prod(node.shape[1:])))
+            for start in range(0, node.shape[0], size):
+                array[start : start + size] = node[start : start + size]
