@@ -1,4 +1,4 @@
-"""The first test: do the groups differ?"""
+"""The first test: whether the groups differ."""
 
 import numpy as np
 from scipy.special import stdtr

@@ -1,4 +1,4 @@
-"""The second test: does a term change more than gene sets matched for size and expression?"""
+"""The second test: whether a term changes more than gene sets matched for size and expression."""
 
 import numpy as np
 import scipy.sparse as sp

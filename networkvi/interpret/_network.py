@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from networkvi.interpret._redundancy import look_alikes
 from networkvi.interpret._weights import array, gene_weights, prior_weights, term_weights
 from networkvi.module._encoder import Encoder
 from networkvi.nn._go_layers import _SLOPE
@@ -29,6 +30,11 @@ class Network:
     def members(self) -> sp.csr_matrix:
         """Terms × genes."""
         return self.wiring.membership()
+
+    @cached_property
+    def alike(self) -> sp.csr_matrix:
+        """Terms × terms."""
+        return look_alikes(self.members)
 
     @cached_property
     def readings(self) -> sp.csr_matrix:

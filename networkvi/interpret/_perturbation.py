@@ -1,5 +1,6 @@
 """What a change in some features or terms does to the cells of one minibatch."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +27,11 @@ class Change(NamedTuple):
     latent: Tensor
 
 
-def features_of(wiring: Wiring, names: list[str]) -> list[np.ndarray]:
-    """For each name its feature, or else the features of the gene with that name or ID."""
+def features_of(wiring: Wiring, names: list[str], terms: Collection[str] = ()) -> list[np.ndarray]:
+    """For each name its feature, or else the features of the gene with that name or ID.
+
+    `terms` are further names for an error to offer.
+    """
     known: dict[str, set[int]] = {}
     for genes in (wiring.feature_gene_names, wiring.feature_gene_ids):
         for feature, listed in enumerate(genes):
@@ -39,10 +43,9 @@ def features_of(wiring: Wiring, names: list[str]) -> list[np.ndarray]:
     known |= {name: {feature} for feature, name in enumerate(wiring.features)}
     for name in names:
         if name not in known:
-            valid = pd.unique(np.concatenate([wiring.features, wiring.gene_names]))
-            raise ValueError(
-                unknown("feature or gene", name, valid, f"the model's {wiring.modality} encoder")
-            )
+            valid = pd.unique(np.concatenate([wiring.features, wiring.gene_names, list(terms)]))
+            kind = "feature, gene or term" if len(terms) else "feature or gene"
+            raise ValueError(unknown(kind, name, valid, f"the {wiring.modality} encoder"))
     return [np.array(sorted(known[name])) for name in names]
 
 

@@ -34,7 +34,7 @@ class Comparison:
         above_kink = self.first.above_kink.mean(0) - self.second.above_kink.mean(0)
         return self.network.contributions(self._learned_change, self.effect, above_kink)
 
-    def terms(self, alike: sp.csr_matrix) -> pd.DataFrame:
+    def terms(self) -> pd.DataFrame:
         """Every term with its tests, from the strongest rise to the strongest fall."""
         wiring, members, sign = self.network.wiring, self.network.members, np.sign(self.effect)
         test = between_samples if len(self.first.samples) > 1 else between_cells
@@ -47,7 +47,9 @@ class Comparison:
         padj = false_discovery_control(pval)
         is_hit = padj < _ALPHA
         # The first test grows without bound with the cells, so it may add little more than the second does.
-        strength = excess + np.minimum(-ndtri(differs / 2), excess + 1)
+        evidence = excess + np.minimum(-ndtri(differs / 2), excess + 1)
+        # Among hits the size of the effect counts too, which puts a process before its diluted ancestors.
+        strength = np.where(is_hit, np.abs(self.effect) * excess, evidence)
         order = np.lexsort((-self.effect, -sign * strength, -sign * is_hit))
         leaders = np.lexsort((-np.abs(self.effect), -strength, ~is_hit))
         columns = {
@@ -59,8 +61,10 @@ class Comparison:
             "padj": padj,
             "top_genes": self._top_genes(sign),
             "n_genes": wiring.term_n_genes,
-            "representative": wiring.term_ids[representatives(alike, leaders, sign * (1 + is_hit))],
-            "score": sign * strength,
+            "representative": wiring.term_ids[
+                representatives(self.network.alike, leaders, sign * (1 + is_hit))
+            ],
+            "enrichment": sign * excess,
             "pval_difference": differs,
             "pval_enrichment": stands_out,
             "gain": self._gain(),

@@ -69,7 +69,7 @@ class PerturbationMixin(ExplainingCore):
         names, term_ids = _listed(targets, "targets"), wiring.term_ids[: 0 if encoder.terms is None else None]
         known_terms = set(term_ids) - set(wiring.features)
         is_term = [name in known_terms for name in names]
-        features = features_of(wiring, [name for name in names if name not in known_terms])
+        features = features_of(wiring, [name for name in names if name not in known_terms], term_ids)
         if any(is_term) and features:
             raise ValueError("targets holds both terms and features: perturb one kind at a time.")
         chosen = np.unique(np.concatenate(features)) if features else choose(names, term_ids, "term")

@@ -12,7 +12,6 @@ from networkvi.data._cells import Cells
 from networkvi.data._tables import Data
 from networkvi.interpret._design import Design, Strata
 from networkvi.interpret._network import Network
-from networkvi.interpret._redundancy import look_alikes
 from networkvi.interpret._tally import Tally
 from networkvi.interpret._terms import Comparison
 from networkvi.interpret._weights import by_cell
@@ -67,7 +66,8 @@ class TermsMixin(ExplainingCore):
 
         Returns
         -------
-        Every term for each group (and `within`), from the strongest rise to the strongest fall.
+        Every term for each group (and `within`), from the strongest rise to the strongest fall: rising hits
+        (`padj` < 0.05) by `effect` times `enrichment`, other terms by their evidence, then falling hits.
 
         `group`, `term`, `name`, `n_genes`
             The group tested, and the term's ID, name and size.
@@ -81,9 +81,8 @@ class TermsMixin(ExplainingCore):
             The genes that carry most of the effect.
         `representative`
             The term that stands for this one and its near-identical terms.
-        `score`
-            The signed evidence of both tests. It orders the rising hits (`padj` < 0.05), which come first, then
-            the other terms, and last the falling hits.
+        `enrichment`
+            The second test's signed normal score.
         `gain`
             How much further from 0.5 the AUROC is than that of the term's best child.
         """
@@ -91,10 +90,10 @@ class TermsMixin(ExplainingCore):
         network = Network(self._term_encoder(modality), self._prior[modality])
         cells = self._encodable(adata) if denoised else self._cells(adata)
         design = self._design(cells, groupby, group1, group2, sample_key, within)
-        alike, tables = look_alikes(network.members), []
+        tables = []
         strict = group1 is not None and within is None
         for keys, comparison in self._compare(cells, design, network, denoised, transform_batch, strict):
-            table = comparison.terms(alike)
+            table = comparison.terms()
             tables.append(table.assign(**keys)[[*keys, *table.columns]])
         return pd.concat(tables, ignore_index=True)
 
