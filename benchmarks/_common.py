@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 import warnings
 from pathlib import Path
 
@@ -97,3 +98,20 @@ def knn_accuracy(latent: np.ndarray, labels: np.ndarray) -> float:
     return float(
         cross_val_score(KNeighborsClassifier(15), latent, np.asarray(labels, dtype=str), cv=folds).mean()
     )
+
+
+def epoch_timer():
+    """A callback whose `seconds` holds the wall time of each epoch."""
+    from lightning.pytorch.callbacks import Callback
+
+    class Timer(Callback):
+        def on_fit_start(self, *_):
+            self.seconds = []
+
+        def on_train_epoch_start(self, *_):
+            self.start = time.perf_counter()
+
+        def on_train_epoch_end(self, *_):
+            self.seconds.append(time.perf_counter() - self.start)
+
+    return Timer()

@@ -39,11 +39,10 @@ OPTIONS = {
     "gate": {"mixing": "gate"},
     "mmd": {"alignment": "mmd"},
     "unaligned": {"alignment": None},
-    "adversary": {"adversary": True},
-    "no-adversary": {"adversary": False},
     "string": {"interactions": DATA / "priors/string_v12_human_notextmining.derived.tsv.gz"},
     "collectri": {"interactions": DATA / "priors/collectri_human.csv.gz"},
 }
+TRAINING = {"adversary": {"adversary": True}, "no-adversary": {"adversary": False}}
 
 
 def shuffled(prior, seed: int):
@@ -63,7 +62,7 @@ def trained(name: str, data, method: str, seed: int, **peer_options):
         model = ours(name, data, prior=shuffled(ours(name, data).prior, seed), gene_table=None)
     else:
         model = ours(name, data, **OPTIONS.get(method, {}))
-    model.train(max_epochs=EPOCHS, batch_size=128, **QUIET)
+    model.train(max_epochs=EPOCHS, batch_size=128, **QUIET, **TRAINING.get(method, {}))
     return model
 
 
@@ -103,7 +102,7 @@ def imputation(method: str, seed: int) -> dict[str, float]:
     if method == "peer":
         imputed = model.get_normalized_expression(n_samples=25, include_protein_background=True, **where)[1]
     else:
-        imputed = model.get_normalized_expression(modality="protein", include_background=True, **where)
+        imputed = model.get_denoised_protein(include_background=True, **where)
     return {
         "spearman": float(
             np.mean([spearmanr(a, b)[0] for a, b in zip(truth.T, imputed.to_numpy().T, strict=True)])
@@ -138,7 +137,7 @@ def result(task: str, method: str, seed: int, threads: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--methods", nargs="+", choices=sorted({*DEFAULT_METHODS, *OPTIONS}))
+    parser.add_argument("--methods", nargs="+", choices=sorted({*DEFAULT_METHODS, *OPTIONS, *TRAINING}))
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--threads", type=int, default=1)
     args = parser.parse_args()

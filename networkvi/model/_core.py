@@ -40,7 +40,7 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
         self._is_query = False
         self.module = NetworkVAE(prior, architecture, layout.covariates).eval()
         self.init_params_ = {"non_kwargs": vars(architecture).copy(), "kwargs": {}}
-        options = ", ".join(f"{name}={value!r}" for name, value in vars(architecture).items())
+        options = ", ".join(f"{name}={value}" for name, value in vars(architecture).items())
         self._model_summary_string = f"NetworkVI model with {options}\n{prior!r}"
         return self
 

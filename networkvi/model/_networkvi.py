@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from networkvi.data._tables import Data
+from networkvi.model import _published
 from networkvi.model._differential import DifferentialMixin
-from networkvi.model._explaining import ExplainingMixin
 from networkvi.model._query import QueryMixin
 from networkvi.model._setup import SetupMixin
 from networkvi.model._training import TrainingMixin
@@ -14,7 +14,7 @@ from networkvi.module._architecture import Architecture
 from networkvi.prior import Prior, Wiring
 
 
-class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, ExplainingMixin, DifferentialMixin):
+class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, _published.PublishedMixin, DifferentialMixin):
     """A VAE for RNA, protein and ATAC whose encoders run through genes and ontology terms.
 
     Parameters
@@ -39,7 +39,8 @@ class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, ExplainingMixin, Differen
     n_programs
         Free programs in each modality, for the features that terms miss or would merge.
     gene_units, term_units
-        Units of each gene and term. The first carries the meaning; the others are free.
+        Units of each gene and term. The first carries the meaning; the others are free. Only a term's free
+        units read a gene's, so several gene units give terms at least two.
     dropout_rate
         Dropout in the encoders' hidden layer.
     gene_likelihood
@@ -62,6 +63,7 @@ class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, ExplainingMixin, Differen
     >>> terms = model.get_term_activity()
     """
 
+    @_published.translated(_published.constructor)
     def __init__(
         self,
         adata: Data,
@@ -91,7 +93,7 @@ class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, ExplainingMixin, Differen
             n_hidden=n_hidden,
             n_programs=n_programs,
             gene_units=gene_units,
-            term_units=term_units,
+            term_units=2 if term_units == 1 and gene_units != 1 else term_units,
             dropout_rate=dropout_rate,
             gene_likelihood=gene_likelihood,
             mixing=mixing,

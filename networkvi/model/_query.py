@@ -14,6 +14,7 @@ from networkvi.data._cells import Cells
 from networkvi.data._padding import padded
 from networkvi.data._register import extend
 from networkvi.data._tables import Data
+from networkvi.model import _published
 from networkvi.model._encoding import EncodingMixin
 from networkvi.model._storage import Folder, StorageMixin
 
@@ -24,6 +25,7 @@ class QueryMixin(EncodingMixin, StorageMixin):
     """Query mapping and label transfer."""
 
     @classmethod
+    @_published.translated(_published.query)
     def load_query_data(
         cls,
         adata: Data,

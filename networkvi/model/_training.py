@@ -17,6 +17,7 @@ from lightning.pytorch import Trainer
 from networkvi._messages import unknown
 from networkvi.data._cells import Cells
 from networkvi.data._register import measured_cells
+from networkvi.model import _published
 from networkvi.model._core import Core
 from networkvi.model._scvi import get_max_epochs_heuristic
 from networkvi.train._devices import count, launched_world, resolve
@@ -30,6 +31,7 @@ _MONITORS = ("elbo_validation", "reconstruction_loss_validation", "kl_local_vali
 class TrainingMixin(Core):
     """`train`."""
 
+    @_published.translated(_published.training)
     def train(
         self,
         max_epochs: int | None = None,
@@ -46,6 +48,7 @@ class TrainingMixin(Core):
         early_stopping_monitor: str = "elbo_validation",
         early_stopping_patience: float = 20,
         early_stopping_min_delta: float = 0.0,
+        restore_best: bool | None = None,
         checkpoint_dir: str | os.PathLike[str] | None = None,
         plan_kwargs: Mapping[str, float | None] | None = None,
         **trainer_kwargs: Any,
@@ -72,7 +75,9 @@ class TrainingMixin(Core):
             a query.
         early_stopping
             Once the KL warm-up is over, stop when the monitored value has not improved by
-            `early_stopping_min_delta` for `early_stopping_patience` epochs. The run ends at its best weights.
+            `early_stopping_min_delta` for `early_stopping_patience` epochs.
+        restore_best
+            End at the weights with the best monitored value. By default, as `early_stopping`.
         checkpoint_dir
             A folder for one checkpoint an epoch. If it holds one of this run, training goes on from there.
         plan_kwargs
@@ -98,7 +103,9 @@ class TrainingMixin(Core):
             max_epochs = get_max_epochs_heuristic(len(cells), epochs_cap=100)
         elif max_epochs < 1 and max_epochs != -1:
             raise ValueError(f"max_epochs is {max_epochs}: pass at least 1.")
-        stopping = Stopping(early_stopping_monitor, early_stopping_patience, early_stopping_min_delta)
+        patience = early_stopping_patience if early_stopping else math.inf
+        restores = early_stopping if restore_best is None else restore_best
+        stopping = Stopping(early_stopping_monitor, patience, early_stopping_min_delta, restores)
         job = Job(
             self.module,
             cells,
@@ -106,7 +113,7 @@ class TrainingMixin(Core):
             batch_size=batch_size,
             seed=seed + self._n_epochs,
             schedule=_schedule(plan_kwargs or {}, lr, is_warm=self.is_trained_),
-            stopping=stopping if early_stopping else None,
+            stopping=stopping if early_stopping or restores else None,
             adversary=not self._is_query and (len(self._prior) > 1 if adversary is None else adversary),
             checkpoint_dir=None if checkpoint_dir is None else Path(checkpoint_dir).absolute(),
             trainer=resolve(accelerator, devices, strategy) | trainer_kwargs | {"max_epochs": max_epochs},

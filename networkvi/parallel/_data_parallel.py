@@ -15,6 +15,16 @@ class DataParallelPassthrough(nn.DataParallel):
     It also scatters sparse minibatches and sparse tensors. For tensors with cells last, pass `dim=-1`.
     """
 
+    def __init__(
+        self,
+        module: nn.Module,
+        device_ids: Sequence[int | torch.device] | None = None,
+        output_device: int | torch.device | None = None,
+        dim: int = 0,
+    ) -> None:
+        super().__init__(module, device_ids, output_device, dim)
+        self.dim = dim  # Torch leaves it unset where there is no GPU.
+
     def __getattr__(self, name: str) -> Any:
         try:
             return super().__getattr__(name)

@@ -55,7 +55,7 @@ def fit(job: Job, model: object = None) -> Outcome:
         # Lightning turns Ctrl-C into an exit, which would end a notebook's work.
         return Outcome(plan.best["state"] or plan.snapshot(), plan.history, KeyboardInterrupt())
     finally:
-        job.module.eval().zero_grad()
+        job.module.float().eval().zero_grad()
     return Outcome(plan.best["state"] or plan.snapshot(), plan.history)
 
 

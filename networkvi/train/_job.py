@@ -57,11 +57,12 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Stopping:
-    """When to stop early. With an infinite `patience` the run goes on, but still ends at its best weights."""
+    """When to stop early, and whether to end at the best weights."""
 
-    monitor: str = "elbo_validation"
-    patience: float = 20
-    min_delta: float = 0.0
+    monitor: str
+    patience: float
+    min_delta: float
+    restores: bool
 
 
 @dataclass

@@ -123,7 +123,7 @@ class Plan(LightningModule):
             self.best |= {
                 "score": metrics[stopping.monitor],
                 "epoch": self.current_epoch,
-                "state": self.snapshot(),
+                "state": self.snapshot() if stopping.restores else None,
             }
         elif self.current_epoch - self.best["epoch"] >= stopping.patience:
             self.trainer.should_stop = self.best["stopped"] = True

@@ -1,0 +1,112 @@
+import os
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+
+import networkvi as nvi
+from networkvi import NETWORKVI
+
+
+def results(model, data=None):
+    activities = [model.get_term_activity(data, modality=name).X for name in model.prior]
+    return [model.get_latent_representation(data), model.get_normalized_expression(data), *activities]
+
+
+def assert_same(model, other, data=None):
+    for ours, theirs in zip(results(model, data), results(other, data), strict=True):
+        assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_save_then_load_changes_nothing(toy, tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    options = {name: rng.integers(1, 4) for name in ("gene_units", "term_units", "n_latent")}
+    options |= {
+        "mixing": ["mean", "product", "gate", "weighted"][seed],
+        "covariate_attention": bool(seed % 2),
+    }
+    data = toy.mudata() if seed else toy.adata()
+    model = toy.trained(
+        data, {"categorical_covariate_keys": "donor", "continuous_covariate_keys": "age"}, **options
+    )
+    model.save(tmp_path / "here", save_anndata=True)
+    shutil.move(tmp_path / "here", tmp_path / "there")
+    loaded = NETWORKVI.load(tmp_path / "there")
+    assert_same(loaded, model)
+    assert repr(loaded) == repr(model) and loaded.prior.matches.equals(model.prior.matches)
+    assert_array_equal(loaded.validation_indices, model.validation_indices)
+    for name, frame in model.history.items():
+        pd.testing.assert_frame_equal(loaded.history[name], frame)
+    assert_same(toy.train(loaded), toy.train(model))
+
+
+def test_a_model_keeps_its_own_prior_when_the_file_changes_or_goes(toy, tmp_path):
+    path, models = tmp_path / "sets.gmt", []
+    for name, genes in (("first", range(10)), ("second", range(10, 25))):
+        path.write_text("\t".join([name, "", *(f"GENE{i}" for i in genes)]) + "\n")
+        models.append(toy.trained(toy.adata(), prior=nvi.prior.read_gmt(path)))
+    models[0].save(tmp_path, prefix="a_")
+    path.unlink()
+    loaded = NETWORKVI.load(str(tmp_path), prefix="a_")
+    assert [list(model.prior["rna"].term_ids) for model in (loaded, models[1])] == [["first"], ["second"]]
+    assert_same(loaded, models[0], toy.adata())
+    with pytest.raises(ValueError, match="loaded without data"):
+        loaded.get_latent_representation()
+
+
+def test_a_save_that_dies_leaves_the_earlier_file_whole(rna_model, tmp_path, monkeypatch):
+    rna_model.save(tmp_path)
+    before = (tmp_path / "model.pt").read_bytes()
+    with pytest.raises(ValueError, match="overwrite=True"):
+        rna_model.save(tmp_path)
+
+    def die(value, path):
+        path.write_bytes(b"half")
+        assert (tmp_path / "model.pt").read_bytes() == before
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(torch, "save", die)
+    with pytest.raises(KeyboardInterrupt):
+        rna_model.save(tmp_path, overwrite=True)
+    assert (tmp_path / "model.pt").read_bytes() == before and os.listdir(tmp_path) == ["model.pt"]
+
+
+def test_a_pickle_that_would_run_code_is_refused_unless_trusted(rna_model, tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    rna_model.save(tmp_path)
+    torch.save(torch.load(tmp_path / "model.pt") | {"extra": MakesFolder()}, tmp_path / "model.pt")
+    for open_it in (
+        NETWORKVI.load,
+        NETWORKVI.load_registry,
+        lambda p: NETWORKVI.load_query_data(rna_model.adata, p),
+    ):
+        with pytest.raises(ValueError, match="trusted=True"):
+            open_it(tmp_path)
+    assert not (tmp_path / "ran").exists()
+    assert_same(NETWORKVI.load(tmp_path, rna_model.adata, trusted=True), rna_model)
+    assert (tmp_path / "ran").exists()
+
+
+def test_missing_damaged_foreign_and_newer_files_are_told_apart(rna_model, tmp_path):
+    path = tmp_path / "model.pt"
+    with pytest.raises(FileNotFoundError, match="pass the folder"):
+        NETWORKVI.load(tmp_path)
+    rna_model.save(tmp_path)
+    stored = torch.load(path)
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(ValueError, match="damaged"):
+        NETWORKVI.load(tmp_path)
+    torch.save({"model_state_dict": {}}, path)
+    with pytest.raises(ValueError, match="not saved by this NetworkVI"):
+        NETWORKVI.load(tmp_path)
+    stored["networkvi"]["format"] += 1
+    torch.save(stored, path)
+    with pytest.raises(ValueError, match="upgrade"):
+        NETWORKVI.load(tmp_path)

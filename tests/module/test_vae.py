@@ -1,0 +1,160 @@
+import copy
+
+import numpy as np
+import pytest
+import scvi.distributions as sd
+import torch
+from torch.distributions import Bernoulli, Normal, Poisson, kl_divergence
+from torch.testing import assert_close
+
+from networkvi.module._adversary import Adversary
+from networkvi.module._mixing import Mixer, misalignment
+
+
+def whole(model, data=None):
+    cells = model._cells(data)
+    return cells.read(np.arange(len(cells)))
+
+
+@pytest.mark.parametrize("likelihood", ["nb", "zinb", "poisson"])
+def test_the_rna_elbo_is_that_of_the_reference_distributions(toy, likelihood):
+    model = toy.trained(toy.adata(), gene_likelihood=likelihood)
+    batch, decoder = whole(model), model.module.decoders["rna"]
+    inferred, _, loss = model.module(batch)
+    x, given = torch.tensor(model.adata.X.toarray()), (inferred["z"], batch.codes, batch.values)
+    mean = decoder.expected(*given) * x.sum(1, keepdim=True)
+    if likelihood == "poisson":
+        oracle = Poisson(mean)
+    elif likelihood == "nb":
+        oracle = sd.NegativeBinomial(mu=mean, theta=decoder.log_theta.exp())
+    else:
+        dropout = decoder.dropout_logits(decoder.hidden(*given))
+        oracle = sd.ZeroInflatedNegativeBinomial(mu=mean, theta=decoder.log_theta.exp(), zi_logits=dropout)
+    assert_close(
+        loss.reconstruction_loss["reconstruction_loss_rna"], -oracle.log_prob(x).sum(1), rtol=1e-4, atol=1e-3
+    )
+    kl = kl_divergence(Normal(inferred["qzm"], inferred["qzv"].sqrt()), Normal(0.0, 1.0)).sum(1)
+    assert_close(sum(loss.kl_local.values()), kl, rtol=1e-4, atol=1e-4)
+
+
+def test_the_atac_likelihood_is_that_of_the_reported_probabilities(trimodal_model):
+    batch = whole(trimodal_model)
+    z = torch.tensor(trimodal_model.get_latent_representation())
+    p = trimodal_model.get_accessibility_estimates(normalize_cells=True, normalize_regions=True)
+    seen = torch.tensor(trimodal_model.adata["atac"].X.toarray() > 0).float()
+    expected = Bernoulli(torch.tensor(p.to_numpy())).log_prob(seen).sum(1)
+    assert_close(
+        trimodal_model.module.generative(batch, z)["log_likelihood"]["atac"], expected, rtol=1e-4, atol=1e-3
+    )
+
+
+def gradients(module, batch):
+    torch.manual_seed(0)
+    module.zero_grad()
+    loss = module(batch)[2].loss
+    loss.backward()
+    return {"loss": loss.detach()} | {
+        n: p.grad.clone() for n, p in module.named_parameters() if p.grad is not None
+    }
+
+
+def test_a_masked_value_changes_neither_loss_nor_gradient(toy):
+    mdata = toy.mudata()
+    counts = mdata["prot"].X.toarray()
+    counts[90:, 2] = 0
+    mdata["prot"].X = counts
+    with pytest.warns(UserWarning, match="absent from its panel"):
+        model = toy.model(mdata)
+    before = gradients(model.module, whole(model))
+    mdata["prot"].X[90:, 2] = 500
+    assert_close(gradients(model.module, whole(model)), before, rtol=0, atol=0)
+    mdata["prot"].X[:90, 2] = 500
+    assert gradients(model.module, whole(model))["loss"] != before["loss"]
+
+
+@pytest.mark.filterwarnings("ignore:.*count as not measured")
+@pytest.mark.parametrize("key", ["rna", "atac"])
+def test_a_feature_that_the_data_lack_gets_no_decoder_gradient(trimodal_model, key):
+    module = copy.deepcopy(trimodal_model.module)
+    found = gradients(module, whole(trimodal_model, trimodal_model.adata[key][:, 10:].copy()))
+    bias = found[f"decoders.{key}.logits.bias"].abs()
+    assert bias[:10].max() < 1e-12 < bias[10:].min()
+    assert not any(name.startswith(("encoders.protein", "decoders.protein")) for name in found)
+
+
+def test_the_torch_path_gives_the_fused_paths_results(trimodal_model, monkeypatch):
+    module, batch = copy.deepcopy(trimodal_model.module), whole(trimodal_model)
+    fused = gradients(module, batch)
+    for name in ("_graph", "_programs", "_likelihoods"):
+        monkeypatch.setattr(f"networkvi.nn.{name}.is_fused", lambda tensor: False)
+    assert_close(gradients(module, batch), fused, rtol=1e-3, atol=1e-4)
+
+
+def test_a_step_away_from_the_cpu_reads_nothing_back(toy, monkeypatch):
+    """Meta tensors have no values, so any step that would wait for a GPU raises."""
+    mdata = toy.mudata()
+    mdata.mod["prot"] = mdata["prot"][:100].copy()
+    model = toy.model(mdata, mixing="gate", covariate_attention=True)
+    # The meta device has no sparse products. Their slice bounds are held on the host.
+    monkeypatch.setattr(
+        "networkvi.nn._graph._LevelWalk.apply",
+        lambda inputs, weight, centre, slope, wires: inputs.sum(0).expand(wires.n_rows, -1) * weight.sum(),
+    )
+    monkeypatch.setattr("torch.autocast", lambda *args, **kwargs: torch.enable_grad())
+    batch, module = whole(model), model.module.to("meta").train()
+    module(batch, loss_kwargs={"adversary_weight": 1.0})[2].loss.backward()
+    assert module.encoders["rna"].head.weight.grad.is_meta
+
+
+@pytest.fixture
+def posteriors():
+    torch.manual_seed(0)
+    has = torch.tensor([[1, 1, 0, 0], [1, 0, 1, 0]], dtype=torch.bool)[:, :, None]
+    return torch.randn(2, 4, 3), torch.randn(2, 4, 3), has
+
+
+@pytest.mark.parametrize("kind", ["mean", "product", "gate", "weighted"])
+def test_mixing_ignores_what_a_cell_lacks(posteriors, kind):
+    means, log_vars, has = posteriors
+    mixer = Mixer(kind, 2, 3)
+    for parameter in mixer.parameters():
+        parameter.data.normal_()
+    mean, log_var = mixer(means, log_vars, has)
+    assert_close(mean[1:], torch.stack([means[0, 1], means[1, 2], torch.zeros(3)]))
+    assert_close(log_var[1:], torch.stack([log_vars[0, 1], log_vars[1, 2], torch.zeros(3)]))
+
+
+def test_the_product_of_experts_adds_precisions(posteriors):
+    means, log_vars, has = posteriors
+    precision = (-log_vars[:, 0]).exp()
+    mean, log_var = Mixer("product", 2, 3)(means, log_vars, has)
+    assert_close(log_var[0].exp(), 1 / precision.sum(0))
+    assert_close(mean[0], (means[:, 0] * precision).sum(0) / precision.sum(0))
+
+
+def test_jeffreys_is_the_symmetric_kl_of_paired_cells(posteriors):
+    means, log_vars, has = posteriors
+    a, b = (Normal(means[i, 0], (log_vars[i, 0] / 2).exp()) for i in range(2))
+    expected = torch.tensor([(kl_divergence(a, b) + kl_divergence(b, a)).sum(), 0, 0, 0])
+    assert_close(misalignment("jeffreys", means, log_vars, has), expected)
+
+
+def test_mmd_is_zero_for_the_same_set_and_grows_with_a_shift():
+    points, has = torch.randn(50, 3), torch.ones(2, 50, 1, dtype=torch.bool)
+    same, near, far = (
+        misalignment("mmd", torch.stack([points, points.flip(0) + shift]), torch.zeros(2, 50, 3), has)[0]
+        for shift in (0, 0.5, 2)
+    )
+    assert abs(same) < 1e-4 < near < far
+
+
+def test_the_adversary_learns_the_batch_while_the_encoder_learns_to_hide_it():
+    torch.manual_seed(0)
+    adversary, z, batch = Adversary(3, 2), torch.randn(20, 3, requires_grad=True), torch.arange(20) % 2
+    adversary(z, batch, 2.0).sum().backward()
+    logits = adversary.last(adversary.first(z).relu())
+    right, wrong = (torch.nn.functional.cross_entropy(logits, y, reduction="sum") for y in (batch, 1 - batch))
+    assert_close(
+        adversary.first.weight.grad, torch.autograd.grad(right, adversary.first.weight, retain_graph=True)[0]
+    )
+    assert_close(z.grad, 2 * torch.autograd.grad(wrong, z)[0])
