@@ -1,6 +1,7 @@
 """Choosing features, in passes over blocks of cells so that memory does not grow with the data."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from networkvi.data._tables import Table
 _BLOCK = 2048
 _MAX_BATCHES = 50
 _MIN_BATCH = 100
+_MIN_MEANS = 30
 
 
 class Survey(NamedTuple):
@@ -92,13 +94,12 @@ def _trend(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
 
     varies, fitted = variance > 0, np.zeros(len(mean))
     x, y = np.log10(mean[varies]), np.log10(variance[varies])
-    try:
-        if len(np.unique(x)) < 30:
-            raise ValueError("Too few genes for a local fit.")
-        (curve := loess(x, y, span=0.3, degree=2, surface="interpolate", statistics="none")).fit()
-        fitted[varies] = curve.outputs.fitted_values
-    except ValueError:
-        # In shallow data many genes share one mean, which makes local fits singular.
-        powers = np.vander(x, 3)
-        fitted[varies] = powers @ np.linalg.lstsq(powers, y, rcond=None)[0]
+    # In shallow data many genes share one mean, which makes local fits singular: a parabola then stands in.
+    powers = np.vander(x, 3)
+    fitted[varies] = powers @ np.linalg.lstsq(powers, y, rcond=None)[0]
+    if len(np.unique(x)) >= _MIN_MEANS:
+        curve = loess(x, y, span=0.3, degree=2)
+        with suppress(ValueError):
+            curve.fit()
+            fitted[varies] = curve.outputs.fitted_values
     return 10**fitted

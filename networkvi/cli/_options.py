@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import networkvi
 
-DEMO_EPOCHS = 20
+_DEMO_EPOCHS = 20
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def parse(arguments: Sequence[str] | None) -> Options:
             ("demo", "Do the same on bundled blood cells, with and without interferon."),
         )
     )
-    for command, epochs in ((run, "100, and fewer above 20,000 cells"), (demo, DEMO_EPOCHS)):
+    for command, epochs in ((run, "100, and fewer above 20,000 cells"), (demo, _DEMO_EPOCHS)):
         add = command.add_argument
         add(
             "--out",
@@ -75,8 +75,8 @@ def parse(arguments: Sequence[str] | None) -> Options:
     _add_run_arguments(run)
     given = vars(parser.parse_args(arguments))
     if given.pop("command") == "demo":
-        example = {"groupby": "condition", "reference": "control", "n_genes": 2000, "max_epochs": DEMO_EPOCHS}
-        return Options(**example | given)
+        given.setdefault("max_epochs", _DEMO_EPOCHS)
+        return Options(groupby="condition", reference="control", n_genes=2000, **given)
     if "reference" in given and "groupby" not in given:
         run.error("--reference needs --groupby")
     return Options(**given)

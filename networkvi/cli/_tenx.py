@@ -61,7 +61,8 @@ def read_archive(path: Path) -> Data:
 
 
 def _find(names: Iterable[str], where: Path) -> list[str]:
-    visible, chosen = sorted(name for name in names if not PurePosixPath(name).name.startswith(".")), []
+    visible = sorted(name for name in names if not PurePosixPath(name).name.startswith("."))
+    chosen: list[str] = []
     for part, pattern in _PARTS.items():
         # A file beside its gzipped self counts once.
         found = {
@@ -86,11 +87,16 @@ def _read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
         except ValueError as error:
             raise ValueError(f"{matrix.name} is damaged or not a Matrix Market file ({error}).") from None
     cells, rows = _rows(barcodes, counts.shape[0]), _rows(features, counts.shape[1])
-    if ".bed" in features.suffixes:
+    if ".bed" in features.suffixes and len(rows[0]) > 2:
         var = pd.DataFrame({"feature_types": "Peaks"}, index=["{}:{}-{}".format(*row) for row in rows])
     else:
         var = pd.DataFrame({"gene_ids": [row[0] for row in rows]}, index=[row[:2][-1] for row in rows])
         if len(rows[0]) > 2:
+            if not any(map(modality_named, {row[2] for row in rows})):
+                raise ValueError(
+                    f"{features.name} should hold an ID, a name and a type such as Gene Expression on each "
+                    f"line, but it starts with {', '.join(rows[0])}."
+                )
             var["feature_types"] = [row[2] for row in rows]
         if len(rows[0]) > 5:
             var["interval"] = ["{}:{}-{}".format(*row[3:6]) if all(row[3:6]) else "NA" for row in rows]
@@ -109,23 +115,25 @@ def _rows(path: Path, n_expected: int) -> list[list[str]]:
             f"{path.name} has {len(rows):,} rows, but the matrix has {n_expected:,}: the files must come "
             "from one run, and have no header."
         )
-    width = len(rows[0][1])
+    width = max((at + 1 for _, row in rows for at, cell in enumerate(row) if cell), default=1)
     for number, row in rows:
-        if len(row) < min(width, 3) or not all(row[:3]):
+        if len(row) < min(width, 3) or not all(row[: min(width, 3)]):
             raise ValueError(f"{path.name}, line {number}: a field is missing.")
-    return [row + [""] * (width - len(row)) for _, row in rows]
+    return [(row + [""] * width)[:width] for _, row in rows]
 
 
 def _by_type(adata: AnnData) -> Data:
     """A MuData, as muon would give it, where there are several kinds of feature."""
-    types = adata.var["feature_types"].astype(str) if "feature_types" in adata.var else pd.Series()
+    types = (
+        adata.var["feature_types"].astype(str).str.lower() if "feature_types" in adata.var else pd.Series()
+    )
     if types.nunique() < 2:
         adata.var_names_make_unique()
         return adata
-    mods = {}
+    mods: dict[str, AnnData] = {}
     for kind in types.unique():
         name = modality_named(kind)
-        key = name if name not in (None, "other", *mods) else re.sub(r"\W+", "_", kind.lower())
+        key = name if name and name not in ("other", *mods) else re.sub(r"\W+", "_", kind)
         mods[key] = adata[:, (types == kind).to_numpy()].copy()
         mods[key].var_names_make_unique()
     return MuData(mods)

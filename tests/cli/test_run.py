@@ -1,0 +1,162 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import anndata
+import mudata
+import numpy as np
+import pandas as pd
+import pytest
+from anndata import AnnData
+from mudata import MuData
+from numpy.testing import assert_allclose, assert_array_equal
+
+from networkvi import NETWORKVI
+from networkvi.cli import _layout, _results, main
+
+
+def saved(data, path):
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        (data.write_zarr if path.suffix == ".zarr" else data.write)(path)
+    return path
+
+
+def mosaic(adata):
+    """Proteins for the last 120 cells, in reverse order, and RNA for all but the last ten."""
+    counts = np.random.default_rng(1).poisson(20, (120, 8)).astype(np.float32)
+    protein = AnnData(counts, adata.obs[:39:-1].copy(), pd.DataFrame(index=adata.var_names[20:28]))
+    return MuData({"gex": adata[:150].copy(), "adt": protein})
+
+
+def test_demo_finds_the_interferon_response(out, capsys):
+    assert main(["demo", "--out", str(out), "--max-epochs", "2"]) == 0
+    assert re.search(
+        r"Rising in stimulated, against control.*\n.*(virus|viral|interferon)", capsys.readouterr().out
+    )
+    terms = anndata.read_h5ad(out / "terms_rna.h5ad")
+    assert terms.obsm["X_networkvi_umap"].shape == (2400, 2)
+    activity = terms.to_df()["GO:0051607"].groupby(terms.obs["condition"], observed=True).mean()
+    assert activity["stimulated"] > activity["control"] + 1
+
+
+def test_results_are_those_of_the_saved_model(run, adata, gmt, out, tmp_path, monkeypatch):
+    monkeypatch.setattr(_results, "_BLOCK_VALUES", 500)
+    before = (path := saved(adata, tmp_path / "in.h5ad")).read_bytes()
+    keys = "--groupby", "state", "--reference", "control", "--sample-key", "donor", "--batch-key", "donor"
+    assert run(path, *keys, "--n-genes", 100, "--prior", gmt) == 0
+    assert path.read_bytes() == before
+    names = {
+        "annotated.h5ad",
+        "checkpoints",
+        "differential_terms.csv",
+        "model",
+        "report.html",
+        "terms_rna.h5ad",
+    }
+    assert {path.name for path in out.iterdir()} == names
+
+    annotated, terms = (anndata.read_h5ad(out / name) for name in ("annotated.h5ad", "terms_rna.h5ad"))
+    model, table = NETWORKVI.load(out / "model", annotated), pd.read_csv(out / "differential_terms.csv")
+    assert (annotated.X != adata.X).nnz == 0 and annotated.var["networkvi_feature"].sum() == 100
+    assert_allclose(annotated.obsm["X_networkvi"], model.get_latent_representation(), atol=1e-5)
+    assert_allclose(terms.X, model.get_term_activity().X, atol=1e-5)
+    expected = model.differential_terms("state", "treated", "control", sample_key="donor")
+    assert list(table["term"]) == list(expected["term"]) and table["term"][0] == "set0"
+    assert_allclose(table[["effect", "pval_difference"]], expected[["effect", "pval_difference"]], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "stream"),
+    [
+        ("in.zarr", []),
+        ("in.h5mu", []),
+        *((name, ["--stream"]) for name in ("in.h5ad", "in.zarr", "in.h5mu", "mosaic.zarr")),
+    ],
+)
+def test_every_store_keeps_its_content_and_gains_the_results(run, adata, gmt, out, tmp_path, name, stream):
+    adata.layers["counts"], adata.X = adata.X, np.log1p(adata.X.toarray())
+    adata.uns["note"], adata.obsm["own"] = {"by": "someone"}, np.arange(320).reshape(-1, 2)
+    is_mosaic = name in ("in.h5mu", "mosaic.zarr")
+    path = saved(mosaic(adata) if is_mosaic else adata, tmp_path / name)
+    assert run(path, "--layer", "counts", *stream, "--prior", gmt) == 0
+
+    data = (
+        mudata.read_h5mu(out / "annotated.h5mu") if is_mosaic else anndata.read_h5ad(out / "annotated.h5ad")
+    )
+    rna = data["gex"] if is_mosaic else data
+    assert_array_equal(rna.X, adata.X[: rna.n_obs])
+    assert_array_equal(rna.obsm["own"], adata.obsm["own"][: rna.n_obs])
+    assert rna.uns["note"] == {"by": "someone"} and rna.var["networkvi_feature"].all()
+    latent = NETWORKVI.load(out / "model", data).get_latent_representation()
+    assert_allclose(data.obsm["X_networkvi"], latent, atol=1e-5)
+    table = pd.read_csv(out / "differential_terms.csv", dtype={"group": str})
+    assert set(table["group"]) == set(data.obs["networkvi_cluster"])
+    assert set(table["modality"]) == ({"rna", "protein"} if is_mosaic else {"rna"})
+    if is_mosaic:
+        unmeasured = anndata.read_h5ad(out / "terms_protein.h5ad").to_df().isna().all(axis=1)
+        assert set(unmeasured.index[unmeasured]) == set(adata.obs_names[:40])
+
+
+def test_proteins_in_obsm_and_fractions(run, adata, gmt, out, tmp_path):
+    adata.obsm["adt"], adata.uns["protein_names"] = adata.X[:, :8].toarray(), list(adata.var_names[:8])
+    adata.X *= 0.9
+    path = saved(adata, tmp_path / "in.h5ad")
+    assert run(path, "--protein-key", "adt", "--allow-fractions", "--groupby", "state", "--prior", gmt) == 0
+    assert list(NETWORKVI.load(out / "model").prior["protein"].features) == list(adata.var_names[:8])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(run, adata, gmt, out, tmp_path, capsys):
+    arguments = [saved(adata, tmp_path / "in.h5ad"), "--groupby", "state", "--max-epochs", 15, "--prior", gmt]
+    command = [sys.executable, "-m", "networkvi", "run", "--out", out, *arguments]
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not any(out.glob("checkpoints/*/last.ckpt")):
+            time.sleep(0.005)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL and not (out / "report.html").exists()
+    (out / ".0123abcd.annotated.h5ad").write_text("half")
+
+    assert run(*arguments) == 0
+    assert "Resuming from" in capsys.readouterr().err
+    assert not list(out.rglob(".*"))
+    assert run("--out", tmp_path / "unbroken", *arguments) == 0
+    resumed, unbroken = (
+        anndata.read_h5ad(folder / "annotated.h5ad") for folder in (out, tmp_path / "unbroken")
+    )
+    assert_allclose(resumed.obsm["X_networkvi"], unbroken.obsm["X_networkvi"], atol=1e-4)
+
+
+def test_another_grouping_reuses_the_training_and_another_seed_does_not(
+    run, adata, gmt, out, tmp_path, capsys
+):
+    path, latents, resumed = saved(adata, tmp_path / "in.h5ad"), [], []
+    out.mkdir()
+    (out / "terms_atac.h5ad").write_text("of an earlier run")
+    for more in (["--groupby", "state"], ["--groupby", "donor"], ["--groupby", "donor", "--seed", 1]):
+        assert run(path, *more, "--prior", gmt) == 0
+        latents.append(anndata.read_h5ad(out / "annotated.h5ad").obsm["X_networkvi"])
+        resumed.append("Resuming" in capsys.readouterr().err)
+    assert resumed == [False, True, False]
+    assert np.allclose(latents[0], latents[1]) and not np.allclose(latents[0], latents[2])
+    assert len(os.listdir(out / "checkpoints")) == 1 and not (out / "terms_atac.h5ad").exists()
+
+
+def test_no_label_is_a_formula_in_the_table(tmp_path):
+    labels = ["=1+1", "+x", "-x", "@x", " =x", "\tx", 'IFN-β, "high"', "a=b"]
+    table = pd.DataFrame({"group": pd.Categorical(labels), "name": labels, "effect": -1.5})
+    _results.write_table(table, tmp_path / "table.csv")
+    read = pd.read_csv(tmp_path / "table.csv")
+    assert list(read["group"]) == list(read["name"]) == [f"'{label}" for label in labels[:6]] + labels[6:]
+    assert (read["effect"] == -1.5).all()
+
+
+def test_cells_outside_the_sample_follow_their_neighbours(monkeypatch):
+    monkeypatch.setattr(_layout, "_MAX_FITTED", 90)
+    monkeypatch.setattr("networkvi.pl._umap.umap", lambda latent, seed: latent[:, :2])
+    blob = np.repeat([0, 1, 2], [500, 300, 200])
+    latent = np.random.default_rng(0).normal(50 * blob[:, None], 1, (1000, 20))
+    assert (pd.crosstab(_layout.cluster(latent, 0), blob) > 0).sum(axis=1).eq(1).all()
+    assert_allclose(_layout.embed(latent, 0), latent[:, :2], atol=8)
