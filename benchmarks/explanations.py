@@ -43,6 +43,8 @@ def show(rows: object) -> None:
 
 
 class Benchmark:
+    """The data and models that the sections share."""
+
     def __init__(self, epochs: int) -> None:
         self.epochs, self.kang = epochs, common.load("kang")
         self.shuffled = self.kang[np.random.default_rng(0).permutation(self.kang.n_obs)]
@@ -138,7 +140,7 @@ class Benchmark:
         )
 
     def planted(self) -> None:
-        """Ranks of planted terms among those of 10 to 100 genes, 30% of annotations wrong. Target: the peers'."""
+        """Ranks of planted terms, with 30% of their genes wrong. Target: the better peer's."""
         rng, annotated = np.random.default_rng(2), self.net["target"].unique()
         ranks: dict = defaultdict(lambda: defaultdict(list))
         for _ in range(N_ROUNDS):
@@ -163,7 +165,8 @@ class Benchmark:
                     for column in (f"{fold}-fold", "all"):
                         ranks[name][column].extend(ranked.get_indexer(list(programs)) + 1)
         print(
-            f"{N_ROUNDS * N_PROGRAMS} programs a strength, {N_PROGRAMS} at once, among {self.library['source'].nunique():,} terms"
+            f"{N_ROUNDS * N_PROGRAMS} programs a strength, {N_PROGRAMS} at once, in groups of {N_PLANTED} "
+            f"control cells, among the {self.library['source'].nunique():,} terms of 10 to 100 genes"
         )
         columns = [*(f"{fold}-fold" for fold in FOLDS), "all"]
         measures = {
@@ -218,16 +221,13 @@ class Benchmark:
         whole = np.linalg.norm(means.loc["stimulated"] - means.loc["control"])
         for by in ("term", "gene", "modality"):
             parts = self.model.attribute_shift(*CONTRAST, by=by)
-            print(
-                f"By {by}: off by {abs(parts['attribution'].sum() / whole - 1):.1e}; led by {'; '.join(parts['name'][:5])}"
-            )
+            error = abs(parts["attribution"].sum() / whole - 1)
+            print(f"By {by}: off by {error:.1e}; led by {'; '.join(parts['name'][:5])}")
 
     def speed(self) -> None:
         """Targets: 20 s for all cell types, and 60 s for the screen."""
         options = {"adata": self.kang, "sample_key": "donor"}
-        with timed(
-            f"Each of {self.kang.obs['cell_type'].nunique()} cell types against the rest, {self.kang.n_obs:,} cells"
-        ):
+        with timed(f"Each cell type against the rest, {self.kang.n_obs:,} cells"):
             self.model.differential_terms("cell_type", **options)
         with timed("Stimulated against control within each cell type"):
             self.model.differential_terms(*CONTRAST, within="cell_type", **options)

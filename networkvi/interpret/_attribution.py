@@ -17,7 +17,7 @@ _N_STEPS = 8
 
 
 def couple(n_first: int, n_second: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pairs of like rank in two ordered groups, with weights under which each cell counts as in its group's mean."""
+    """Pairs of like rank in two ordered groups, weighted so that each cell counts as in its group's mean."""
     cuts = np.union1d(np.arange(n_first + 1) * n_second, np.arange(n_second + 1) * n_first)
     return cuts[:-1] // n_second, cuts[:-1] // n_first, np.diff(cuts) / cuts[-1]
 

@@ -11,8 +11,8 @@ _MIN_VARIANCE = 1e-10  # Rounding must not pass for a difference in a constant t
 def between_cells(first: Side, second: Side) -> np.ndarray:
     """Two-sided p-values with cells as replicates: the larger of Welch's and Student's.
 
-    A term of rare genes is skewed. In a small group that misleads Welch's test when no cell has the genes, and
-    Student's when one does.
+    A term of rare genes is skewed. In a small group that misleads Welch's test when no cell has the genes,
+    and Student's when one does.
     """
     (n1, v1), (n2, v2) = ((side.n_cells[0], side.spread[0] + _MIN_VARIANCE) for side in (first, second))
     effect = first.activity[0] - second.activity[0]

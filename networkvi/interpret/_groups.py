@@ -12,7 +12,7 @@ from networkvi.module._minibatch import Minibatch
 
 @dataclass
 class Groups:
-    """Cells with the code of their group. Without `names` all are one group, and tables have no column for it."""
+    """Cells with the code of their group. Without `names` all are one group, and tables leave it out."""
 
     positions: np.ndarray
     codes: np.ndarray

@@ -75,7 +75,7 @@ class Paths:
     def down(self, credit: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Multipliers of the gene units from those of the term units, between two sets of `sums`.
 
-        Each activation counts by its secant, so multipliers times differences add up exactly (DeepLIFT's rule).
+        Each activation counts by its secant, as in DeepLIFT, so multipliers times differences add up exactly.
         """
         return _down(*self._fan, *(np.ascontiguousarray(x, np.float32) for x in (credit, first, second)))
 
@@ -107,7 +107,8 @@ def _up(
     nodes = np.flatnonzero(slot >= 0)
     before = np.zeros((n_reached, len(cells)), np.float32)
     after = np.empty_like(before)
-    for at, node in enumerate(nodes):
+    for at in range(n_reached):
+        node = nodes[at]
         if held[node] >= 0:
             before[at] = change[held[node]]
         after[at] = before[at]

@@ -50,7 +50,7 @@ def features_of(wiring: Wiring, names: list[str], terms: Collection[str] = ()) -
 
 
 class Response:
-    """Keeps a minibatch's values, so that each perturbation visits only the cells and terms that it reaches."""
+    """Keeps a minibatch's values, so that a perturbation visits only the cells and terms it reaches."""
 
     def __init__(self, module: NetworkVAE, paths: Paths, batch: Minibatch, run: Pass, op: ScalarOp) -> None:
         self.module, self.paths, self.run, self.op = module, paths, run, op

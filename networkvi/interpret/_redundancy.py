@@ -4,22 +4,29 @@ import numpy as np
 import scipy.sparse as sp
 
 _MIN_JACCARD = 0.5
-_BLOCK = 512
+_BLOCK = 256
 
 
 def look_alikes(members: sp.csr_matrix) -> sp.csr_matrix:
     """Terms × terms: true where two terms share at least half of all their genes."""
-    members = members.astype(np.float32)
-    sizes, by_gene, blocks = np.diff(members.indptr), members.T.tocsr(), []
+    order = np.argsort(np.diff(members.indptr), kind="stable")
+    members, pairs = members[order].astype(np.float32), []
+    sizes = np.diff(members.indptr)
     for start in range(0, len(sizes), _BLOCK):
-        shared = (members[start : start + _BLOCK] @ by_gene).toarray()
-        union = sizes[start : start + _BLOCK, None] + sizes - shared
-        blocks.append(sp.csr_matrix(shared >= _MIN_JACCARD * union))
-    return sp.vstack(blocks, format="csr")
+        block = members[start : start + _BLOCK]
+        # Only terms of like size can qualify, which spares most of the product.
+        stop = np.searchsorted(sizes, sizes[start : start + _BLOCK][-1] / _MIN_JACCARD, side="right")
+        shared = (block @ members[start:stop].T).tocoo()
+        a, b = shared.row + start, shared.col + start
+        is_alike = shared.data >= _MIN_JACCARD * (sizes[a] + sizes[b] - shared.data)
+        pairs.append(order[np.stack([a, b])[:, is_alike]])
+    a, b = np.concatenate(pairs, axis=1)
+    alike = sp.csr_matrix((np.ones(len(a), dtype=bool), (a, b)), (len(sizes), len(sizes)))
+    return alike + alike.T
 
 
 def representatives(alike: sp.csr_matrix, order: np.ndarray, kind: np.ndarray) -> np.ndarray:
-    """Going through `order`, a term that has no representative stands for its free look-alikes of one `kind`."""
+    """In `order`, each term without a representative stands for its free look-alikes of the same `kind`."""
     chosen = np.full(len(order), -1)
     for term in order.tolist():
         if chosen[term] < 0:

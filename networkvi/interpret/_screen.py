@@ -38,7 +38,9 @@ class Screen:
         sums = {"latent_shift": self._shift, "fraction": self._n_changed}
         table = self.groups.table({"gene": self.genes}, sums, self._n_cells)
         table["top_terms"] = [
-            self._top_terms(gene, group) for group in np.flatnonzero(self._n_cells) for gene in self._terms
+            self._top_terms(gene, group)
+            for group in np.flatnonzero(self._n_cells).tolist()
+            for gene in self._terms
         ]
         return self.groups.ranked(table, -table["latent_shift"])
 

@@ -42,10 +42,11 @@ class LatentMixin(ExplainingCore):
 
         Returns
         -------
-        A row for each part, largest first: its `modality`, `kind`, `id` and `name`; its `attribution`, in units of
-        the latent space; and its `share` of the distance. A negative part draws the groups together. Beside the
-        kind asked for there may be a free `"program"`, a `"feature"` with no gene in the prior, the
-        `"covariates"` that an encoder reads, and `"measured"`: what follows from cells having different modalities.
+        A row for each part, largest first: its `modality`, `kind`, `id` and `name`; its `attribution`, in
+        units of the latent space; and its `share` of the distance. A negative part draws the groups together.
+        Beside the kind asked for there may be a free `"program"`, a `"feature"` with no gene in the prior,
+        the `"covariates"` that an encoder reads, and `"measured"`: what follows from cells having different
+        modalities.
         """
         if by not in _PARTS:
             raise ValueError(unknown("kind of part", by, _PARTS, "attribute_shift"))
@@ -131,7 +132,7 @@ class LatentMixin(ExplainingCore):
         )
 
     def get_peak_gene_weights(self) -> pd.DataFrame:
-        """Each link from a `peak` to a `gene`, with its `prior_weight`, its learned `weight` and their `ratio`.
+        """Each link of a `peak` and a `gene`: its `prior_weight`, its learned `weight` and their `ratio`.
 
         Links come from the peaks' places. Training only scales them, so a ratio above 1 says that the model
         leans on a peak, not that the peak regulates the gene.
@@ -154,8 +155,8 @@ class LatentMixin(ExplainingCore):
     ) -> pd.DataFrame:
         """How much each term attends to each covariate, from 0 to 1, as a mean over cells.
 
-        The weight grows with the shift that the covariate causes in the term, and is near 0 where there is none.
-        The model must be built with `covariate_attention=True`.
+        The weight grows with the shift that the covariate causes in the term, and is near 0 where there is
+        none. The model must be built with `covariate_attention=True`.
 
         Parameters
         ----------

@@ -46,11 +46,11 @@ class PerturbationMixin(ExplainingCore):
         targets
             Features of the modality, genes (which stand for all their features), or the IDs of terms.
         op
-            What to do to a feature's counts, or to a term's activity. By default, multiply by zero: a knock-out
-            for a feature, and the reference cells' mean for a term.
+            What to do to a feature's counts, or to a term's activity. By default, multiply by zero: a
+            knock-out for a feature, and the reference cells' mean for a term.
         modality
-            `"rna"`, `"protein"` or `"atac"`. By default, the first of these that the model has. Cells that lack it
-            are left out.
+            `"rna"`, `"protein"` or `"atac"`. By default, the first of these that the model has. Cells that
+            lack it are left out.
         groupby
             An `obs` column, to average within each of its groups.
         adata
@@ -60,8 +60,9 @@ class PerturbationMixin(ExplainingCore):
 
         Returns
         -------
-        The mean over cells `before`, and its `change`, with a row for each `modality`, `kind`, `id` and `name`.
-        The kinds are `"term"`, `"latent"` for each dimension, and `"decoded"` for each feature of every modality.
+        The mean over cells `before`, and its `change`, with a row for each `modality`, `kind`, `id` and
+        `name`. The kinds are `"term"`, `"latent"` for each dimension, and `"decoded"` for each feature of
+        every modality.
         """
         modality, cells = self._modality(modality), self._encodable(adata)
         cells.require_covariates()
@@ -75,7 +76,7 @@ class PerturbationMixin(ExplainingCore):
         chosen = np.unique(np.concatenate(features)) if features else choose(names, term_ids, "term")
 
         dimensions = [f"latent {at}" for at in range(self.module.architecture.n_latent)]
-        blocks = [
+        blocks: list[tuple[str, str, Any, Any]] = [
             (modality, "term", term_ids, wiring.term_names[: len(term_ids)]),
             ("", "latent", dimensions, dimensions),
         ]
@@ -119,14 +120,15 @@ class PerturbationMixin(ExplainingCore):
     ) -> pd.DataFrame:
         """Perturb genes one at a time, and rank them by how far the cells move in the latent space.
 
-        `genes` names genes or features; by default all features for RNA and protein, and all genes for ATAC. Other
-        parameters are as in :meth:`perturb`.
+        `genes` names genes or features; by default all features for RNA and protein, and all genes for ATAC.
+        Other parameters are as in :meth:`perturb`.
 
         Returns
         -------
-        By `"gene"`: each `gene`, with `latent_shift`, the mean distance that cells move; `fraction`, the share of
-        cells whose counts change; and `top_terms`, the IDs of the terms that change most. By `"term"`: each `gene`
-        with every `term` (and `name`) that it reaches, and the mean `change` in that term's activity.
+        By `"gene"`: each `gene`, with `latent_shift`, the mean distance that cells move; `fraction`, the
+        share of cells whose counts change; and `top_terms`, the IDs of the terms that change most. By
+        `"term"`: each `gene` with every `term` (and `name`) that it reaches, and the mean `change` in that
+        term's activity.
         """
         if by not in _ROWS:
             raise ValueError(unknown("kind of row", by, _ROWS, "screen_genes"))
@@ -145,7 +147,7 @@ class PerturbationMixin(ExplainingCore):
     def _responses(
         self, cells: Cells, groups: Groups, modality: str, op: ScalarOp | None
     ) -> Iterator[tuple[Minibatch, np.ndarray, Response]]:
-        """Each minibatch, its cells × groups with no group for cells that lack the modality, and its response."""
+        """Each minibatch, its cells × groups (no group for a cell without the modality), and its response."""
         op = ScalarOp("multiply", 0) if op is None else op
         if not isinstance(op, ScalarOp):
             raise TypeError(f"op is {op!r}: pass a networkvi.nn.ScalarOp, such as ScalarOp('multiply', 2).")

@@ -41,8 +41,9 @@ class TermsMixin(ExplainingCore):
     ) -> pd.DataFrame:
         """The terms that differ between groups of cells.
 
-        A hit passes two tests: the groups differ in the term's activity, and its genes, without the strongest,
-        change more than gene sets matched for size and expression. Cells are streamed, so data may be on disk.
+        A hit passes two tests: the groups differ in the term's activity, and its genes, without the
+        strongest, change more than gene sets matched for size and expression. Cells are streamed, so data may
+        be on disk.
 
         Parameters
         ----------
@@ -112,13 +113,13 @@ class TermsMixin(ExplainingCore):
     ) -> pd.DataFrame:
         """The genes of a term, by their share in its effect.
 
-        `term` is an ID, several, or `None` for all, which takes no longer than one. `group1` is one group. Other
-        parameters are as in :meth:`differential_terms`.
+        `term` is an ID, several, or `None` for all, which takes no longer than one. `group1` is one group.
+        Other parameters are as in :meth:`differential_terms`.
 
         Returns
         -------
-        `term`; `gene`; `effect`, the difference in the gene's mean input (for RNA, log-normalised counts); and
-        `share`, which sums to 1 in each term and is negative for a gene that moves against it.
+        `term`; `gene`; `effect`, the difference in the gene's mean input (for RNA, log-normalised counts);
+        and `share`, which sums to 1 in each term and is negative for a gene that moves against it.
         """
         modality = self._modality(modality)
         network = Network(self._term_encoder(modality), self._prior[modality])

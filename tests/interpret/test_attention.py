@@ -56,3 +56,20 @@ def test_groups_average_to_the_whole_over_cells_with_the_modality(rich, mosaic):
 def test_a_model_without_attention_says_how_to_get_it(model):
     with pytest.raises(ValueError, match="covariate_attention=True"):
         model.get_covariate_attention()
+
+
+def test_a_query_learns_attention_for_its_batch_and_moves_no_reference_cell(adata, prior):
+    scvi.settings.seed, quiet = 0, {"enable_progress_bar": False, "early_stopping": False, "batch_size": 32}
+    reference, query = adata[:320].copy(), adata[320:].copy()
+    nvi.NETWORKVI.setup_anndata(reference, batch_key="site")
+    model = nvi.NETWORKVI(reference, prior=prior, covariate_attention=True, n_hidden=16)
+    model.train(5, **quiet)
+    counts = query.X.toarray()
+    counts[:, 200:210] *= 3
+    query.X, query.obs["site"] = counts, "east"
+    mapped = nvi.NETWORKVI.load_query_data(query, model)
+    mapped.train(10, **quiet)
+    assert_allclose(
+        mapped.get_covariate_attention(adata=reference), model.get_covariate_attention(), atol=1e-6
+    )
+    assert mapped.get_covariate_attention().filter(like="leaf", axis=0)["site"].idxmax()[0] == "leaf20"

@@ -3,10 +3,12 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.spatial.distance import cdist
 
 from networkvi.interpret._attribution import couple
 from networkvi.interpret._difference import between_cells, between_samples
 from networkvi.interpret._enrichment import enrichment
+from networkvi.interpret._redundancy import look_alikes
 from networkvi.interpret._tally import Side
 
 
@@ -78,3 +80,10 @@ def test_coupling_weighs_each_cell_as_its_groups_mean_does(sizes):
     *sides, weights = couple(*sizes)
     for side, size in zip(sides, sizes, strict=True):
         assert_allclose(np.bincount(side, weights), np.full(size, 1 / size))
+
+
+def test_look_alikes_are_the_pairs_that_share_half_their_genes():
+    rng = np.random.default_rng(0)
+    members = sets([rng.choice(30, rng.integers(1, 25), replace=False) for _ in range(700)], 30)
+    expected = cdist(members.toarray(), members.toarray(), "jaccard") <= 0.5
+    assert (look_alikes(members).toarray() == expected).all()
