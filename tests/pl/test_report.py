@@ -12,6 +12,7 @@ from mudata import MuData
 
 from networkvi import NETWORKVI, pl, prior
 from networkvi.pl import _payload
+from networkvi.pl._umap import umap
 
 MARKUP = "</script><b id=bold>{{data}} & β"
 N_CELLS = 120
@@ -143,6 +144,16 @@ def test_limits_keep_the_strongest_terms_of_every_group(model, tmp_path, monkeyp
     assert sum(len(part["genes"]) for part in rna["tables"]) == 4
     best = table[table["modality"] == "rna"].groupby("group")["term"].first().to_dict()
     assert {held["groups"][part["group"]]: rna["ids"][part["term"][0]] for part in rna["tables"]} == best
+
+
+def test_without_an_embedding_the_page_has_a_map_of_the_latent_space(model, tmp_path):
+    pl.report(model, tmp_path / "report.html", groupby="state")
+    assert (
+        np.corrcoef(content(tmp_path / "report.html")["x"], umap(model.get_latent_representation())[:, 0])[
+            0, 1
+        ]
+        > 0.999
+    )
 
 
 def test_an_embedding_of_other_cells_is_refused(model, tmp_path):
