@@ -89,25 +89,20 @@ def integration(name: str, method: str, seed: int) -> dict[str, float]:
 
 
 def imputation(method: str, seed: int) -> dict[str, float]:
-    """Hide the proteins of Liu's last batch; correlate each protein's imputed and hidden counts over its cells."""
+    """Hide the proteins of Liu's last batch; correlate each protein's imputed and hidden counts."""
     data = load("liu", N_CELLS["liu"])
     *seen, last = data.obs["batch"].cat.categories
     hidden = (data.obs["batch"] == last).to_numpy()
     truth = data["prot"].X[hidden].toarray()
     data["prot"].X = data["prot"].X.multiply(~hidden[:, None]).tocsr()
-    model, where = (
-        trained("liu", data, method, seed),
-        {"indices": np.flatnonzero(hidden), "transform_batch": seen},
-    )
+    model = trained("liu", data, method, seed)
+    options = {"indices": np.flatnonzero(hidden), "transform_batch": seen, "n_samples": 25}
     if method == "peer":
-        imputed = model.get_normalized_expression(n_samples=25, include_protein_background=True, **where)[1]
+        imputed = model.get_normalized_expression(include_protein_background=True, **options)[1]
     else:
-        imputed = model.get_denoised_protein(include_background=True, **where)
-    return {
-        "spearman": float(
-            np.mean([spearmanr(a, b)[0] for a, b in zip(truth.T, imputed.to_numpy().T, strict=True)])
-        )
-    }
+        imputed = model.get_denoised_protein(include_background=True, **options)
+    pairs = zip(truth.T, imputed.to_numpy().T, strict=True)
+    return {"spearman": float(np.mean([spearmanr(a, b)[0] for a, b in pairs]))}
 
 
 def transfer(method: str, seed: int) -> dict[str, float]:

@@ -1,6 +1,6 @@
-"""One epoch beside the published networkvi 0.2, on 3,000 cells of Kang with 4,000 genes and the full ontology.
+"""One epoch beside the published networkvi 0.2, on Kang, 3,000 × 4,000, with the full ontology.
 
-Run `python benchmarks/published.py PYTHON`, where PYTHON belongs to an environment with the published package:
+Run `python benchmarks/published.py PYTHON`, with the Python of an environment that holds it:
 
     micromamba create -p ENV -c conda-forge python=3.11 pip pytorch-cpu pytorch_sparse pytorch_scatter
     ENV/bin/pip install networkvi==0.2.0 'jax<0.9' 'flax<0.12.3' 'pandas<3'
@@ -33,8 +33,8 @@ model = NETWORKVI(
 )
 marks = []
 mark = lambda *_: marks.append(time.perf_counter())
-callback = LambdaCallback(on_train_epoch_start=mark, on_train_epoch_end=mark)
-model.train(max_epochs=int(sys.argv[2]), batch_size=128, early_stopping=False, save_best=False, callbacks=[callback])
+timer = [LambdaCallback(on_train_epoch_start=mark, on_train_epoch_end=mark)]
+model.train(max_epochs=int(sys.argv[2]), batch_size=128, early_stopping=False, save_best=False, callbacks=timer)
 open("seconds", "w").write(str(marks[-1] - marks[-2]))
 """
 
@@ -70,9 +70,8 @@ def main() -> None:
                     [python, "-W", "ignore", "-c", SCRIPT, threads, epochs], cwd=folder, check=True
                 )
                 seconds.append(float(Path(folder, "seconds").read_text()))
-            print(
-                f"{threads} thread(s): {seconds[0]:.1f} s and {seconds[1]:.2f} s, {seconds[0] / seconds[1]:.0f}×"
-            )
+            theirs, ours = seconds
+            print(f"{threads} thread(s): {theirs:.1f} s against our {ours:.2f} s, {theirs / ours:.0f}×")
 
 
 if __name__ == "__main__":

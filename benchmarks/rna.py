@@ -1,7 +1,7 @@
 """Build time, accuracy, stability and time to a likelihood, on all of Kang, beside scVI.
 
-Run `python benchmarks/rna.py`. Both models train on the same 90% of the cells, and warm up over a third of the
-run, since scVI's default warm-up would leave its ELBO far from its best.
+Run `python benchmarks/rna.py`. Both models train on the same 90% of the cells, and warm up over a third of
+the run, since scVI's default warm-up would leave its ELBO far from its best.
 """
 
 import argparse

@@ -1,8 +1,8 @@
 """One epoch over data on disk, and over 200,000 peaks.
 
 Run `python benchmarks/scale.py` on a quiet machine; it writes 2 GB to a temporary folder. The cells are drawn
-from Kang with replacement. The peaks are random. Each run has a process of its own, and its peak memory covers
-set-up, training and, for RNA, the latent space and `differential_terms`.
+from Kang with replacement. The peaks are random. Each run has a process of its own, and its peak memory
+covers set-up, training and, for RNA, the latent space and `differential_terms`.
 """
 
 import argparse

@@ -19,9 +19,9 @@ def read_stored(path: Path, *, key: str, newest: int, trusted: bool = False) -> 
         stored = torch.load(path, map_location="cpu", weights_only=not trusted)
     except pickle.UnpicklingError as error:
         raise ValueError(
-            f"{path} holds Python objects that NetworkVI never saves, and opening them could run code, so it was "
-            "not opened. If you trust its source, pass trusted=True. Models of the published networkvi 0.2 do "
-            "not load either way: train anew."
+            f"{path} holds Python objects that NetworkVI never saves, and opening them could run code. If "
+            "you trust its source, pass trusted=True. Models of the published networkvi 0.2 do not load "
+            "either way: train anew."
         ) from error
     except (RuntimeError, EOFError) as error:
         raise ValueError(damaged) from error

@@ -1,5 +1,6 @@
 """A user's data, aligned by name to a model's layout. Every method reads its cells through here."""
 
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from networkvi.data._align import align, tables_for
 from networkvi.data._layout import Layout
 from networkvi.data._matrix import Matrix
-from networkvi.data._obs import categorical, continuous, obs_column, obs_frame, rows_of
+from networkvi.data._obs import categorical, continuous, has_column, obs_column, obs_frame, rows_of
 from networkvi.data._tables import Data
 from networkvi.module._minibatch import Measured, Minibatch
 from networkvi.nn._rows import SparseRows
@@ -69,11 +70,15 @@ class Cells:
             raise ValueError(f"indices must be whole numbers below {len(self):,}, names or a boolean mask.")
         return chosen.astype(np.int64) % len(self)
 
-    def require_covariates(self, *, but_batch: bool = False) -> None:
-        """Refuse covariates that the model has not seen, for a step that needs them."""
-        for key, reason in self.unknown.items():
-            if not (but_batch and key == self.layout.setup.batch_key):
-                raise ValueError(reason)
+    def require_covariates(self) -> None:
+        """Refuse covariates that the model does not know, as training must."""
+        for reason in self.unknown.values():
+            raise ValueError(reason)
+
+    def warn_of_covariates(self) -> None:
+        """Say which covariates the model does not know, and so takes as the reference's average."""
+        for reason in self.unknown.values():
+            warnings.warn(f"{reason} For now they count as the reference's average.", stacklevel=4)
 
     def read(self, cells: np.ndarray) -> Minibatch:
         """These cells as one minibatch. With several modalities, an empty row means not measured."""
@@ -107,7 +112,7 @@ class Cells:
                 (block.data, block.indices, block.indptr[np.r_[0, has_row.cumsum()]]), shape
             )
         if modality == "protein" and self._panels is not None:
-            batch = np.repeat(self._panel_of[cells], np.diff(block.indptr))
+            batch = np.repeat(self.codes[cells, 0], np.diff(block.indptr))
             block.data *= self._panels[batch, block.indices]
             block.eliminate_zeros()
         return block
@@ -116,7 +121,7 @@ class Cells:
         """Which features were measured, with one row for all cells or one for each; `None` for all."""
         present = self.matrices[modality].present
         if modality == "protein" and self._panels is not None:
-            return self._panels[self._panel_of[cells]] & present
+            return self._panels[self.codes[cells, 0]] & present
         return None if present.all() else present[None]
 
     @cached_property
@@ -129,26 +134,24 @@ class Cells:
         return np.stack([~proteins.isin(names) for names in [*lacking, []]])
 
     def _covariates(self) -> tuple[np.ndarray, np.ndarray]:
+        """Codes and standardised values. An unknown category has the code after the last."""
         layout, setup = self.layout, self.layout.setup
-        codes = np.full((len(self), len(layout.categories)), -1)
+        codes = np.tile([len(names) for names in layout.categories], (len(self), 1))
         values = np.zeros((len(self), len(layout.moments)), dtype=np.float32)
+        for key in (*layout.categorical_keys, *setup.continuous_keys):
+            if key is not None and not has_column(self.data, key):
+                self.unknown[key] = f"The cells have no obs[{key!r}], which the model corrects for: add it."
         for column, key in enumerate(layout.categorical_keys):
-            try:
+            if key not in self.unknown:
                 found, names = categorical(self.data, key, setup.key_mods.get(key or ""))
-            except ValueError as error:
-                self.unknown[str(key)] = str(error)
-                continue
-            place = pd.Index(layout.categories[column]).get_indexer(names)
-            codes[:, column] = place[found]
-            if (place < 0).any():
-                self.unknown[str(key)] = (
-                    f"obs[{key!r}] has categories that the model has not seen, such as "
-                    f"{names[place.argmin()]!r}: map these cells with NETWORKVI.load_query_data(data, model)."
-                )
+                place = pd.Index(layout.categories[column]).get_indexer(names)
+                codes[:, column] = np.where(place[found] < 0, codes[:, column], place[found])
+                if (place < 0).any():
+                    self.unknown[str(key)] = (
+                        f"obs[{key!r}] has categories that the model has not seen, such as "
+                        f"{names[place.argmin()]!r}: map these cells with NETWORKVI.load_query_data."
+                    )
         for column, (key, (mean, sd)) in enumerate(zip(setup.continuous_keys, layout.moments, strict=True)):
-            try:
+            if key not in self.unknown:
                 values[:, column] = (continuous(self.data, key, setup.key_mods.get(key)) - mean) / sd
-            except ValueError as error:
-                self.unknown[key] = str(error)
-        self._panel_of = codes[:, 0]
-        return codes.clip(min=0), values
+        return codes, values

@@ -50,7 +50,7 @@ class Loader:
                 yield chunk.narrow(start - read[0], stop - read[0])
 
     def share(self) -> np.ndarray:
-        """This rank's cells, in this epoch's order."""
+        """The cells of this rank, in this epoch's order."""
         if self.seed is None:
             return np.array_split(self.indices, self.n_ranks)[self.rank]
         rng = np.random.default_rng([self.seed, self.epoch])

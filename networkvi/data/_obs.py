@@ -38,6 +38,12 @@ def obs_frame(data: Data) -> pd.DataFrame:
     return obs
 
 
+def has_column(data: Data, key: str) -> bool:
+    """Whether :func:`obs_column` can find `key`."""
+    parts = data.mod.items() if isinstance(data, MuData) else []
+    return key in data.obs.columns or any(key.removeprefix(f"{mod}:") in part.obs for mod, part in parts)
+
+
 def obs_column(data: Data, key: str, mod: str | None = None) -> pd.Series:
     """One value for each cell. In a MuData, modalities fill what its own `obs` lacks; `mod` goes first."""
     own = in_memory(data.obs[[key]])[key] if key in data.obs.columns else None
@@ -116,8 +122,8 @@ def categorical(data: Data, key: str | None, mod: str | None) -> tuple[np.ndarra
     column = _complete(obs_column(data, key, mod), key).astype("category").cat.remove_unused_categories()
     if (n_categories := len(column.cat.categories)) > _MAX_CATEGORIES:
         raise ValueError(
-            f"obs[{key!r}] has {n_categories:,} categories, over the limit of {_MAX_CATEGORIES:,}. If it is a "
-            "measurement, list it in continuous_covariate_keys."
+            f"obs[{key!r}] has {n_categories:,} categories, over the limit of {_MAX_CATEGORIES:,}. "
+            "If it is a measurement, list it in continuous_covariate_keys."
         )
     codes, names = pd.factorize(np.array([label(value) for value in column.cat.categories], dtype=object))
     return codes[column.cat.codes.to_numpy()].astype(np.int64), list(names)

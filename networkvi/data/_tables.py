@@ -3,7 +3,7 @@
 import logging
 import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,11 @@ from networkvi._messages import unknown
 from networkvi.data._layout import MODALITIES, Setup
 
 logger = logging.getLogger(__name__)
-Data = AnnData | MuData
+Data: TypeAlias = AnnData | MuData
 
 _NAMES = {
     "rna": "rna|gex|scrna|snrna|mrna|genes?|expression|gene expression|transcriptome",
-    "protein": "prot|proteins?|adts?|cite|citeseq|ab|abseq|antibod(y|ies)|antibody capture|protein expression",
+    "protein": "prot|proteins?|adts?|cite|citeseq|ab|abseq|antibod(y|ies)( capture)?|protein expression",
     "atac": "atac|scatac|snatac|peaks?|accessibility|chromatin|chromatin accessibility",
     "other": "hto|hash(ing|tags?)?|multiplexing capture|crispr( guide capture)?|gdo|airr|tcr|bcr|custom",
 }
@@ -51,7 +51,7 @@ class Table:
 
 
 def modality_named(name: object) -> str | None:
-    """The modality that a name stands for; `"other"` for one that is not modelled; `None` if it is unknown."""
+    """The modality that a name stands for; `"other"` if it is not modelled; `None` if it is unknown."""
     text = re.sub(r"[_\s-]+", " ", str(name).lower()).strip()
     return next((modality for modality, pattern in _NAMES.items() if re.fullmatch(pattern, text)), None)
 

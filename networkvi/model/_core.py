@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import scvi
 from scvi.model.base import ArchesMixin, BaseModelClass, VAEMixin
 from tqdm.auto import tqdm
@@ -28,6 +29,7 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
     """A scvi-tools model that reads its data through :class:`Cells`."""
 
     module: NetworkVAE
+    history_: dict[str, pd.DataFrame] | None
 
     def _assemble(
         self, data: Data | None, layout: Layout, prior: Wirings, architecture: Architecture
@@ -61,9 +63,8 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
     def _encodable(self, adata: Data | None) -> Cells:
         """:meth:`_cells` for a step that needs the trained latent space."""
         self._check_if_trained(warn=False)
-        cells, architecture = self._cells(adata), self.module.architecture
-        if architecture.encode_covariates or architecture.covariate_attention or self._is_query:
-            cells.require_covariates()
+        cells = self._cells(adata)
+        cells.warn_of_covariates()
         return cells
 
     def _minibatches(
@@ -90,8 +91,8 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
         """A modality's encoder, which must have terms."""
         if (encoder := self.module.encoders[modality]).terms is None:
             raise ValueError(
-                f"The {modality} encoder has no terms: it was built without the ontology, or its features reach "
-                f"none (see model.prior[{modality!r}].matches)."
+                f"The {modality} encoder has no terms: it was built without the ontology, or its features "
+                f"reach none (see model.prior[{modality!r}].matches)."
             )
         return encoder
 
@@ -118,7 +119,7 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
         shuffle: bool = False,
     ) -> Loader:
         cells = self._cells(adata)
-        cells.require_covariates()
+        cells.warn_of_covariates()
         self.module.eval()
         seed = (scvi.settings.seed or 0) if shuffle else None
         return Loader(cells, cells.positions(indices), batch_size or _INFERENCE_BATCH, seed)

@@ -211,13 +211,12 @@ class DecodingMixin(Core):
         """Each minibatch, and what `read` gives for it, averaged over draws and batches."""
         if n_samples is not None and n_samples < 1:
             raise ValueError(f"n_samples is {n_samples}: pass at least 1, or None for the posterior mean.")
-        cells.require_covariates(but_batch=transform_batch is not None)
         targets: list[int | None] = [None]
         if transform_batch is not None:
             names = [label(name) for name in np.atleast_1d(np.array(transform_batch, dtype=object))]
             targets = choose(names, self._layout.categories[0], "batch").tolist() or [None]
         for batch in self._minibatches(cells, positions, batch_size):
-            posterior, total = self.module.inference(batch), 0
+            posterior, total = self.module.inference(batch), torch.zeros(())
             for _ in range(n_samples or 1):
                 z = posterior["qzm"]
                 if n_samples:
@@ -227,4 +226,4 @@ class DecodingMixin(Core):
                     if target is not None:
                         codes[:, 0] = target
                     total = total + read(z, codes, batch.values)
-            yield batch, total / (len(targets) * (n_samples or 1))  # type: ignore[misc]
+            yield batch, total / (len(targets) * (n_samples or 1))

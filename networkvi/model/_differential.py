@@ -71,11 +71,11 @@ class DifferentialMixin(DecodingMixin):
         fdr_target: float = 0.05,
         **options: Any,
     ) -> pd.DataFrame:
-        """Peaks whose probability differs by more than `delta` between groups, as scvi-tools' table.
+        """Peaks whose probability differs by over `delta` between groups, as scvi-tools' table.
 
-        As there, `effect_size` is group 2 minus group 1. Parameters are as in :meth:`differential_expression`.
+        As there, `effect_size` is group 2 minus group 1. See :meth:`differential_expression` for parameters.
         """
-        options = {"change_fn": lambda a, b, pseudocounts: a - b, "pseudocounts": 0.0} | options
+        options = {"change_fn": lambda a, b, pseudocounts: a - b, "pseudocounts": 0.0, **options}
         given = (self._encodable(adata), self._modality("atac"), groupby, group1, group2, "change", delta)
         table = self._differential(*given, fdr_target=fdr_target, all_stats=True, **options)
         seen1, seen2 = table["non_zeros_proportion1"], table["non_zeros_proportion2"]

@@ -82,7 +82,7 @@ class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, _published.PublishedMixin
         gene_likelihood: Literal["nb", "zinb", "poisson"] = "nb",
         mixing: Literal["mean", "product", "gate", "weighted"] = "mean",
         alignment: Literal["jeffreys", "mmd"] | None = "jeffreys",
-        encode_covariates: bool = False,
+        encode_covariates: bool = True,
         covariate_attention: bool = False,
     ) -> None:
         registration = self._registration(adata)

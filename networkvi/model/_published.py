@@ -15,7 +15,8 @@ from networkvi.model._explaining import ExplainingMixin
 from networkvi.model._setup import SetupMixin
 from networkvi.prior import gene_ontology, read_go
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 Options = dict[str, Any]
 
 _FEATURES = {"rna": "genes", "atac": "regions", "protein": "proteins"}
@@ -47,8 +48,8 @@ def constructor(data: Data, options: Options) -> None:
         for name, cells in registration.measured.items():
             if len(cells) < data.n_obs:
                 raise ValueError(
-                    f"fully_paired=True, but {data.n_obs - len(cells):,} cells have no {name} counts. Leave it "
-                    "out: the model finds the missing modalities itself."
+                    f"fully_paired=True, but {data.n_obs - len(cells):,} cells have no {name} counts. "
+                    "Leave it out: the model finds the missing modalities itself."
                 )
     _gene_ids(registration, options)
     _ontology(options)
@@ -61,7 +62,7 @@ def constructor(data: Data, options: Options) -> None:
         penalty = _pop_choice(options, "modality_penalty", _ALIGNMENT)
         _put(options, "alignment", _ALIGNMENT[penalty], "modality_penalty")
     if options.pop("deeply_inject_covariates", False):
-        if not options.get("encode_covariates"):
+        if not options.get("encode_covariates", True):
             raise ValueError(
                 "deeply_inject_covariates needs encode_covariates=True; or pass covariate_attention=True."
             )
@@ -98,7 +99,7 @@ class PublishedMixin(ExplainingMixin):
     def get_perturbation_go_gene_importances(
         self, adata: Data | None = None, *, labels_column: str | None = None, **options: Any
     ) -> pd.DataFrame:
-        """:meth:`screen_genes`, with its `options`: by default a knock-out of each gene, within each label."""
+        """:meth:`screen_genes`, with its `options`: by default each gene's knock-out, within each label."""
         return self._each_modality(self.screen_genes, options, groupby=labels_column, adata=adata)
 
     def calculate_covariate_attention(
@@ -154,7 +155,7 @@ def _with_sizes(data: Data, sizes: dict[str, int | None]) -> Registration:
 
 
 def _gene_ids(registration: Registration, options: Options) -> None:
-    genes = {}
+    genes: Options = {}
     for modality, noun in _FEATURES.items():
         if (ids := options.pop(f"ensembl_ids_{noun}", None)) is not None:
             features = registration.layout.features.get(modality, [])

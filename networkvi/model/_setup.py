@@ -117,7 +117,8 @@ class SetupMixin(Core):
             "categorical_covariate_keys": _listed(categorical_covariate_keys),
             "continuous_covariate_keys": _listed(continuous_covariate_keys),
         }
-        mods, key_mods = {}, {}
+        mods: dict[str, str] = {}
+        key_mods: dict[str, str] = {}
         for argument, mod in (modalities or {}).items():
             if argument not in keys and argument.removesuffix("_layer") not in MODALITIES:
                 raise ValueError(

@@ -36,9 +36,9 @@ class StorageMixin(Core):
     def save(
         self, dir_path: Folder, prefix: str | None = None, overwrite: bool = False, save_anndata: bool = False
     ) -> None:
-        """Write the model, with its prior, to `model.pt` in a folder. Of several ranks, only the first writes.
+        """Write the model, with its prior, to `model.pt` in a folder.
 
-        An earlier file is replaced only once the new one is whole.
+        An earlier file is replaced only once the new one is whole. Of several ranks, only the first writes.
 
         Parameters
         ----------
@@ -169,7 +169,8 @@ class StorageMixin(Core):
             name: pd.DataFrame({name: values}, pd.Index(epochs, name="epoch"))
             for name, (epochs, values) in ours["history"].items()
         } or None
-        vars(model).update(_arrays(ours["splits"]))
+        for name, cells in _arrays(ours["splits"]).items():
+            setattr(model, name, cells)
         return model
 
 

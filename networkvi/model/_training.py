@@ -109,7 +109,8 @@ class TrainingMixin(Core):
         job = Job(
             self.module,
             cells,
-            *split[:2],
+            train=split[0],
+            validation=split[1],
             batch_size=batch_size,
             seed=seed + self._n_epochs,
             schedule=_schedule(plan_kwargs or {}, lr, is_warm=self.is_trained_),
@@ -120,8 +121,8 @@ class TrainingMixin(Core):
         )
         if not any(parameter.requires_grad for parameter in self.module.parameters()):
             warnings.warn(
-                "The query brings no new batch or category, so a frozen model has nothing to learn. Give it a "
-                "batch of its own, or pass unfrozen=True to load_query_data.",
+                "The query brings no new batch or category, so a frozen model has nothing to learn. Give it "
+                "a batch of its own, or pass unfrozen=True to load_query_data.",
                 stacklevel=2,
             )
             return

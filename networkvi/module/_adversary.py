@@ -14,7 +14,7 @@ class Adversary(nn.Module):
         self.first, self.last = nn.Linear(n_latent, _WIDTH), nn.Linear(_WIDTH, n_batches)
 
     def forward(self, z: Tensor, batch: Tensor, weight: float) -> Tensor:
-        """Each cell's loss: the classifier's for its batch, plus `weight` times the encoder's for the others."""
+        """Each cell's loss: the classifier's for its batch, plus `weight` times the encoder's."""
         classify = cross_entropy(self.last(self.first(z.detach()).relu()), batch, reduction="none")
         hidden = linear(z, self.first.weight.detach(), self.first.bias.detach()).relu()
         log_p = linear(hidden, self.last.weight.detach(), self.last.bias.detach()).log_softmax(1)

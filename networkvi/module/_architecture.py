@@ -12,6 +12,9 @@ _CHOICES = {
 }
 _ENCODERS = ("go", "genes", "dense")
 
+COVARIATE_PACE = 3.0
+"""Scales the embeddings of covariates, so that they take up a batch effect before the latent space does."""
+
 
 class Covariates(NamedTuple):
     """For each categorical covariate, batch first, the sizes of its blocks; and how many are continuous."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
-from networkvi.module._architecture import Architecture, Covariates
+from networkvi.module._architecture import COVARIATE_PACE, Architecture, Covariates
 from networkvi.module._minibatch import Measured
 from networkvi.module._scaler import Scaler
 from networkvi.nn import _likelihoods as likelihoods
@@ -26,7 +26,7 @@ class Decoder(nn.Module):
         self.norm = nn.LayerNorm(architecture.n_hidden)
 
     def hidden(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
-        return self.norm(self.first(z) + self.covariates(codes, values).sum(1)).relu()
+        return self.norm(self.first(z) + COVARIATE_PACE * self.covariates(codes, values).sum(1)).relu()
 
     def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
         """The denoised value of each feature, free of the cell's depth, `(n_cells, n_features)`."""
@@ -48,6 +48,7 @@ class RNADecoder(Decoder):
         super().__init__(architecture, covariates)
         self.likelihood = architecture.gene_likelihood
         self.logits = nn.Linear(architecture.n_hidden, n_features)
+        self.batch_shift = CategoryTable(covariates.blocks[0], n_features)
         if self.likelihood != "poisson":
             self.log_theta = nn.Parameter(torch.zeros(n_features))
         if self.likelihood == "zinb":
@@ -59,7 +60,7 @@ class RNADecoder(Decoder):
     ) -> tuple[Tensor, Tensor | None]:
         """Each cell's log-likelihood, and the KL divergence of the decoder's own latent variables, if any."""
         hidden = self.hidden(z, codes, values)
-        logits = self.logits(hidden)
+        logits = self._logits(hidden, codes)
         if part.mask is not None:
             logits = torch.where(part.mask, logits, _OFF)
         if self.likelihood == "poisson":
@@ -70,7 +71,12 @@ class RNADecoder(Decoder):
         return likelihoods.zero_inflated(part.counts, logits, theta, self.dropout_logits(hidden)), None
 
     def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
-        return self.logits(self.hidden(z, codes, values)).softmax(-1)
+        return self._logits(self.hidden(z, codes, values), codes).softmax(-1)
+
+    def _logits(self, hidden: Tensor, codes: Tensor) -> Tensor:
+        # Each batch has its own level for each gene, so that a query can fit one with the decoder frozen.
+        levels = self.logits.bias + COVARIATE_PACE * self.batch_shift.rows()
+        return torch.addmm(levels.index_select(0, codes[:, 0]), hidden, self.logits.weight.T)
 
     def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
         return (expected * scaler.depth).log1p()
@@ -103,7 +109,7 @@ class ProteinDecoder(Decoder):
 
     def rates(self, z: Tensor, codes: Tensor, values: Tensor, *, sample: bool = False) -> ProteinRates:
         shift, gap, logits = at_least_float32(self.out(self.hidden(z, codes, values))).chunk(3, dim=-1)
-        background = self.prior_mean + self.prior_shift(codes[:, 0]) + shift
+        background = self.prior_mean + COVARIATE_PACE * self.prior_shift(codes[:, 0]) + shift
         log_ratio = self.log_sd - self.prior_log_sd
         kl = 0.5 * ((shift * (-self.prior_log_sd).exp()).square() + (2 * log_ratio).exp() - 1) - log_ratio
         if sample:

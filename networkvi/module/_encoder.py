@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from networkvi.module._architecture import Architecture, Covariates
+from networkvi.module._architecture import COVARIATE_PACE, Architecture, Covariates
 from networkvi.module._minibatch import Measured
 from networkvi.module._scaler import Scaler
 from networkvi.nn._attention import CovariateAttention
@@ -48,7 +48,10 @@ class Encoder(nn.Module):
             pairs = (wiring.pair_source, wiring.pair_target, wiring.pair_weight)
             self.genes = GeneBlock(n_features, n_genes, links, pairs, units=units)
             n_nodes = n_terms * architecture.term_units if kind == "go" else n_genes * units
-            self.read_nodes = nn.Parameter(torch.randn(n_nodes, width) / (3 * n_nodes) ** 0.5)
+            # Terms overlap so much that a narrow read-out loses nothing, and it is a step's largest product.
+            rank = min(width, max(3 * width // 8, 2 * architecture.n_latent))
+            self.read_nodes = nn.Parameter(torch.randn(n_nodes, rank) / (3 * n_nodes) ** 0.5)
+            self.widen = nn.Linear(rank, width, bias=False)
         if kind == "go":
             edges = (wiring.edge_source, wiring.edge_target)
             self.terms = GOLayers(n_genes, *edges, gene_units=units, term_units=architecture.term_units)
@@ -105,9 +108,9 @@ class Encoder(nn.Module):
         self, nodes: Tensor | None, programs: Tensor | None, codes: Tensor, values: Tensor
     ) -> Tensor:
         """The linear sum of nodes, programs and covariates, `(n_cells, n_hidden)`."""
-        hidden = self.covariates(codes, values).sum(1)
+        hidden = COVARIATE_PACE * self.covariates(codes, values).sum(1)
         if nodes is not None:
-            hidden = hidden + nodes.T @ self.read_nodes
+            hidden = hidden + self.widen((self.read_nodes.T @ nodes).T)
         return hidden if programs is None else hidden + self.read_programs(programs)
 
     def posterior(self, hidden: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,6 +16,9 @@ from networkvi.module._minibatch import Measured, Minibatch
 from networkvi.module._mixing import Mixer, misalignment
 from networkvi.prior import Wiring
 
+_MODALITY_DROPOUT = 0.3  # Teaches each encoder to stand in for the others, as imputation needs.
+_ALIGNMENT_WEIGHT = 0.1  # At full weight, the posteriors widen until they agree, and lose detail.
+
 
 class NetworkVAE(BaseModuleClass):
     """An encoder and a decoder for each modality, around one latent space."""
@@ -67,13 +70,14 @@ class NetworkVAE(BaseModuleClass):
         return {"batch": tensors, "z": inference_outputs["z"]}
 
     def inference(self, batch: Minibatch) -> dict[str, Any]:
-        """The joint posterior (`qzm`, `qzv`, a sample `z`) and each modality's (`means`, `log_vars`, `has`)."""
+        """The joint posterior (`qzm`, `qzv`, a draw `z`) and each modality's (`means`, `log_vars`)."""
         n_cells = batch.n_cells
         zeros = self.encoders[next(iter(self.encoders))].head.bias.new_zeros(
             n_cells, self.architecture.n_latent
         )
         absent = torch.zeros(n_cells, 1, dtype=torch.bool, device=zeros.device)
-        each, attention_loss = [], zeros[:, 0]
+        each: list[tuple[Tensor, ...]] = []
+        attention_loss = zeros[:, 0]
         for name, encoder in self.encoders.items():
             if (part := batch.measured.get(name)) is None:
                 each.append((zeros, zeros, absent))
@@ -83,10 +87,17 @@ class NetworkVAE(BaseModuleClass):
             if loss is not None:
                 attention_loss = attention_loss + part.spread(loss, n_cells)
         means, log_vars, has = (torch.stack(tensors) for tensors in zip(*each, strict=True))
-        mean, log_var = self.mixer(means, log_vars, has) if len(each) > 1 else each[0][:2]
+        mean, log_var = self.mixer(means, log_vars, self._kept(has)) if len(each) > 1 else each[0][:2]
         variance = log_var.exp()
         joint = {"qzm": mean, "qzv": variance, "z": mean + variance.sqrt() * torch.randn_like(mean)}
         return joint | {"means": means, "log_vars": log_vars, "has": has, "attention_loss": attention_loss}
+
+    def _kept(self, has: Tensor) -> Tensor:
+        """In training, hide some of each cell's modalities from the mix, but never all."""
+        if not self.training:
+            return has
+        kept = has & (torch.rand(has.shape, device=has.device) > _MODALITY_DROPOUT)
+        return torch.where(kept.any(0), kept, has)
 
     def generative(self, batch: Minibatch, z: Tensor) -> dict[str, Any]:
         """Each modality's `log_likelihood` and `kl` for each cell; zero for cells that lack it."""
@@ -122,7 +133,7 @@ class NetworkVAE(BaseModuleClass):
         total = sum(errors.values(), inferred["attention_loss"]) + kl_weight * (kl_z + kl_background)
         if self.architecture.alignment and len(batch.measured) > 1:
             posteriors = inferred["means"], inferred["log_vars"], inferred["has"]
-            total = total + misalignment(self.architecture.alignment, *posteriors)
+            total = total + _ALIGNMENT_WEIGHT * misalignment(self.architecture.alignment, *posteriors)
         if self.adversary is not None and adversary_weight:
             total = total + self.adversary(inferred["z"], batch.codes[:, 0], adversary_weight)
         kl = {"kl_z": kl_z, "kl_background": kl_background}

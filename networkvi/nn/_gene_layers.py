@@ -40,7 +40,8 @@ class GeneBlock(nn.Module):
 class GeneLayers(GeneBlock):
     """A sparse layer that gives each gene a few units, fed only by that gene's features.
 
-    Unit 0 of a gene has positive weights and no bias, so it rises with the gene's features. The others are free.
+    Unit 0 of a gene has positive weights and no bias, so it rises with the gene's features. The others
+    are free.
 
     Parameters
     ----------

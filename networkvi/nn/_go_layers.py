@@ -96,7 +96,7 @@ class GOLayers(nn.Module):
         return wires(genes, self.edges() * self.scale.index_select(0, wires.target), self.centre, _SLOPE)
 
     def _before_activation(self, terms: Tensor) -> Tensor:
-        """Unit 0 of each term as it was before the activation, `(n_terms, n_cells)`, from `encode`'s result."""
+        """Unit 0 of each term before the activation, `(n_terms, n_cells)`, from `encode`'s result."""
         centre = self.centre[self.edges.wires.n_inputs :: self.term_units]
         return leaky_relu(terms[:: self.term_units] + centre[:, None], 1 / _SLOPE)
 

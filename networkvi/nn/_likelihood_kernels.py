@@ -17,14 +17,17 @@ MAX_PROBABILITY = 1 - 2.0**-20
 _SMALL_COUNT = 12  # Up to here a product is cheaper than log-gamma.
 
 
-@intrinsic
+_intrinsic: Any = intrinsic  # Its signature drops the typing context, which mypy cannot see.
+
+
+@_intrinsic
 def _as_float(_: Any, bits: Any) -> Any:
     return types.float32(types.int32), lambda c, b, s, args: b.bitcast(
         args[0], c.get_value_type(types.float32)
     )
 
 
-@intrinsic
+@_intrinsic
 def _as_bits(_: Any, value: Any) -> Any:
     return types.int32(types.float32), lambda c, b, s, args: b.bitcast(args[0], c.get_value_type(types.int32))
 

@@ -39,8 +39,8 @@ class Resume(Checkpoint):
         checkpoint = read_stored(self.path, key=_KEY, newest=_FORMAT)
         if checkpoint[_KEY]["fingerprint"] != self.fingerprint:
             raise ValueError(
-                f"{self.path} is from a run with other data, another split or another model: delete it to start "
-                "afresh, or choose another folder."
+                f"{self.path} is from a run with other data, another split or another model: delete it to "
+                "start afresh, or choose another folder."
             )
         return checkpoint
 

@@ -18,7 +18,7 @@ class OurDDPStrategy(DDPStrategy):
 
 
 def resolve(accelerator: Any, devices: Any, strategy: Any) -> dict[str, Any]:
-    """Arguments for the `Trainer`, with `devices` as a count or a list, and `strategy` as "auto", "dp" or "ddp".
+    """The `Trainer`'s arguments, with `devices` a count or a list, and `strategy` "auto", "dp" or "ddp".
 
     As in scvi-tools, `devices="auto"` is one device. Under torchrun or SLURM it is one for each local rank.
     """

@@ -54,8 +54,8 @@ def launch(job: Job, n_ranks: int) -> Outcome:
         ]
     if not outcomes or (process.returncode and outcomes[0].error is None):
         raise RuntimeError(
-            "A training process died (see its output above); the model keeps the weights it had. If it ran out "
-            "of memory, open the data with backed='r'. With checkpoint_dir=, a run goes on where it stopped."
+            "A training process died (see its output above); the model keeps the weights it had. If it "
+            "ran out of memory, open the data with backed='r'. With checkpoint_dir=, a run can be resumed."
         )
     return outcomes[0]
 

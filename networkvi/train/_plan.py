@@ -149,6 +149,6 @@ class Plan(LightningModule):
     def _require_finite(self, is_finite: bool) -> None:
         if not is_finite:
             raise FloatingPointError(
-                f"The loss is not finite in epoch {self.current_epoch + 1}, so training stopped. The model keeps "
-                "its last good weights. Try a lower lr, or full precision."
+                f"The loss is not finite in epoch {self.current_epoch + 1}, so training stopped. The model "
+                "keeps its last good weights. Try a lower lr, or full precision."
             )

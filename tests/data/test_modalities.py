@@ -173,13 +173,16 @@ def test_names_in_a_var_column_are_used_when_the_index_does_not_match(rna_model)
     )
 
 
-def test_new_categories_are_encoded_but_decoded_only_as_a_known_batch(toy, rna_model):
-    other = toy.adata(batches=["b", "new"])
-    assert_array_equal(rna_model.get_latent_representation(other), rna_model.get_latent_representation())
-    with pytest.raises(ValueError, match="'new'.*load_query_data"):
-        rna_model.get_normalized_expression(other)
-    expected = rna_model.get_normalized_expression(transform_batch="a")
-    assert_array_equal(rna_model.get_normalized_expression(other, transform_batch="a"), expected)
+def test_known_categories_are_found_by_name_and_new_ones_count_as_the_average(toy, rna_model):
+    other = toy.adata(batches=["a", "0 new"])
+    with pytest.warns(UserWarning, match="'0 new'.*load_query_data"):
+        logs = np.log(rna_model.get_normalized_expression(other))
+    assert_allclose(logs[:90], np.log(rna_model.get_normalized_expression())[:90], atol=1e-5)
+    del other.obs["batch"]
+    with pytest.warns(UserWarning, match=r"no obs\['batch'\]"):
+        assert_allclose(np.log(rna_model.get_normalized_expression(other))[90:], logs[90:], atol=1e-5)
+    as_a, as_b = (np.log(rna_model.get_normalized_expression(transform_batch=b))[90:] for b in "ab")
+    assert (logs[90:] - (as_a + as_b) / 2).abs().mean(axis=None) < (as_a - as_b).abs().mean(axis=None) / 2
 
 
 def test_a_real_trimodal_mosaic_trains_with_no_files(shared):

@@ -25,7 +25,8 @@ def files(tmp_path_factory):
     ]
     (folder / "go.obo").write_text("format-version: 1.2\n\n" + "\n".join(stanzas))
     rows = [
-        f"Ensembl\t{id_}\tS{i}\t\tGO:{3 + i // 10:07d}\tPMID:1\tIDA\t\tP\t\t\tprotein\ttaxon:9606\t20200101\tX\t\t\n"
+        f"Ensembl\t{id_}\tS{i}\t\tGO:{3 + i // 10:07d}\tPMID:1\tIDA\t\tP"
+        "\t\t\tprotein\ttaxon:9606\t20200101\tX\t\t\n"
         for i, id_ in enumerate(IDS[:30])
     ]
     for name, part in (("a.gaf", rows[:15]), ("b.gaf", rows[15:])):
@@ -171,7 +172,7 @@ def test_the_training_arguments_have_their_effect(toy):
             "needs",
         ),
         ({"layers_encoder_type": "sparse"}, ValueError, "'go', 'linear'"),
-        ({"deeply_inject_covariates": True}, ValueError, "covariate_attention"),
+        ({"deeply_inject_covariates": True, "encode_covariates": False}, ValueError, "covariate_attention"),
         ({"modality_weights": "equal", "mixing": "gate"}, TypeError, "pass only mixing"),
         ({"n_layers_decoder": 2}, TypeError, "n_layers_decoder"),
     ],

@@ -200,7 +200,7 @@ def test_an_untrained_model_gives_no_latent_space(toy):
     [
         {"encoder": "dense", "mixing": "product"},
         {"encoder": {"protein": "genes"}, "mixing": "gate", "alignment": "mmd"},
-        {"gene_units": 3, "mixing": "weighted", "alignment": None, "encode_covariates": True},
+        {"gene_units": 3, "mixing": "weighted", "alignment": None, "encode_covariates": False},
         {"term_units": 2, "covariate_attention": True, "gene_likelihood": "zinb"},
     ],
 )
