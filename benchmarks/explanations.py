@@ -97,7 +97,7 @@ class Benchmark:
 
     def seeds(self) -> None:
         """Rank correlation of effects with the first seed's. Target: 0.95. The peers have no seed."""
-        models = self.networks | {"second seed": self.network(1, self.epochs)}
+        models = self.networks | {"second seed": (second := self.network(1, self.epochs))}
         tables = {
             name: model.differential_terms(*CONTRAST, adata=self.kang, sample_key="donor").set_index("term")
             for name, model in models.items()
@@ -112,6 +112,13 @@ class Benchmark:
                 for name, table in tables.items()
             }
         )
+        for by in ("term", "gene"):
+            a, b = (
+                model.attribute_shift(*CONTRAST, by=by).query(f"kind == {by!r}")
+                for model in (self.model, second)
+            )
+            both = a.merge(b, on="id")
+            print(f"Attributions by {by}, Pearson between seeds: {both['share_x'].corr(both['share_y']):.3f}")
 
     def nulls(self) -> None:
         """The share of random splits of control cells with any padj < 0.05. Target: at most 0.1."""

@@ -77,8 +77,9 @@ class LatentMixin(ExplainingCore):
         for start, (a, b) in enumerate(zip(*sides, strict=True)):
             attribution.add(a, b, weights[start * _PAIRS : (start + 1) * _PAIRS])
         architecture = self.module.architecture
-        covariates = architecture.encode_covariates or architecture.covariate_attention or self._is_query
-        return attribution.table(distance, covariates=covariates)
+        reads = architecture.encode_covariates or architecture.covariate_attention or self._is_query
+        varies = cells.codes.any() or cells.values.any()
+        return attribution.table(distance, covariates=bool(reads and varies))
 
     @torch.no_grad()
     def get_programs(

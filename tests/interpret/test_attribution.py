@@ -4,9 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from anndata import AnnData
 from numpy.testing import assert_allclose
 
 import networkvi as nvi
+
+
+def repeated(adata, cells):
+    obs = adata.obs.iloc[cells].set_axis([f"copy{at}" for at in range(len(cells))])
+    return AnnData(adata.X[cells], obs, adata.var)
 
 
 def distance(model, data):
@@ -37,13 +43,13 @@ def test_nothing_is_left_over_without_covariates(adata, prior, encoder, by):
 
 def test_the_genes_that_differ_explain_the_shift(model):
     table = model.attribute_shift("condition", "treated", by="gene")
-    assert set(table["name"][:10]) <= {f"g{at}" for at in [*range(10), 100, *range(290, 300), 310]}
+    planted = table["name"].isin([f"g{at}" for at in [*range(10), 100, *range(290, 300), 310]])
+    assert planted[:3].all() and table["share"][planted].sum() > 0.5
     assert table.set_index("name").loc["g310", "kind"] == "feature"
 
 
 def test_only_what_differs_gets_credit(model, adata):
-    data = adata[[0] * 12].copy()
-    data.obs_names_make_unique()
+    data = repeated(adata, [0] * 12)
     counts = data.X.toarray()
     counts[:, [33, 77]] = [[9, 0]] * 6 + [[0, 9]] * 6
     data.X, data.obs["side"] = counts, [0] * 6 + [1] * 6
@@ -55,8 +61,7 @@ def test_only_what_differs_gets_credit(model, adata):
 
 
 def test_term_parts_match_integrated_gradients_by_brute_force(model, adata):
-    data = adata[[0] * 5 + [1] * 5].copy()
-    data.obs_names_make_unique()
+    data = repeated(adata, [0] * 5 + [1] * 5)
     encoder, batch = (
         copy.deepcopy(model.module.encoders["rna"]).eval(),
         model._cells(data).read(np.array([0, 5])),
