@@ -15,6 +15,7 @@ _FLAGS = {
     r"allow_fractions=True": "--allow-fractions",
     r"prior=networkvi\.prior\.gene_ontology\('mouse'.*?'mgi\.gaf\.gz'\)": "--prior go-basic.obo mgi.gaf.gz",
     r"prior=networkvi\.prior\.gene_ontology\(\)": "a human --prior, or none",
+    r" Pass infer_panels=False.*": "",
     r"gene_table=": "--gene-table",
     r"feature_genes=read_peak_annotation\(path\)": "--peak-annotation",
     r"use \S+\.raw\.to_adata\(\)": "save adata.raw.to_adata() as the input",
@@ -57,12 +58,17 @@ def _messages() -> Iterator[None]:
     logger, handler, said = logging.getLogger("networkvi"), logging.StreamHandler(), set[str]()
     level, propagate = logger.level, logger.propagate
 
+    def is_new(message: object) -> bool:
+        before = len(said)
+        said.add(str(message))
+        return len(said) > before
+
     def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
         # Libraries' notices to programmers are of no use to someone who runs a command.
-        if not issubclass(category, FutureWarning | DeprecationWarning) and str(message) not in said:
-            said.add(str(message))
+        if not issubclass(category, FutureWarning | DeprecationWarning) and is_new(message):
             _say("warning", message)
 
+    handler.addFilter(lambda record: is_new(record.getMessage()))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False

@@ -35,14 +35,18 @@ def prepare(data: Data, options: Options) -> tuple[NETWORKVI, str]:
         raise ValueError("--peak-annotation is given, but the data have no peaks.")
     prior = read_prior(options)
     surveys = _choose_features(data, tables, batches, options)
-    shared: dict[str, Any] = {"batch_key": options.batch_key, "mask_var": FEATURE}
-    shared["allow_fractions"] = options.allow_fractions
+    arguments: dict[str, Any] = {
+        "batch_key": options.batch_key,
+        "mask_var": FEATURE,
+        "allow_fractions": options.allow_fractions,
+    }
     if isinstance(data, MuData):
-        NETWORKVI.setup_mudata(data, **shared, **{f"{name}_layer": key for name, key in setup.layers.items()})
+        arguments |= {f"{name}_layer": key for name, key in setup.layers.items()}
+        NETWORKVI.setup_mudata(data, **arguments)
     else:
-        names = {"protein_expression_obsm_key": setup.protein_obsm_key}
-        names["protein_names_uns_key"] = setup.protein_names_uns_key
-        NETWORKVI.setup_anndata(data, layer=options.layer, **shared | names)
+        arguments["protein_expression_obsm_key"] = setup.protein_obsm_key
+        arguments["protein_names_uns_key"] = setup.protein_names_uns_key
+        NETWORKVI.setup_anndata(data, layer=options.layer, **arguments)
     model = NETWORKVI(data, **prior)
     if not any(len(wiring.term_ids) for wiring in model.prior.values()):
         raise ValueError("No feature reaches a term of the prior, so there would be nothing to report.")

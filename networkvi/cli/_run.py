@@ -76,8 +76,10 @@ def _summary(table: pd.DataFrame, options: Options) -> str:
         name = group if options.groupby else f"cluster {group}"
         lines += ["", f"Rising in {name}, against {options.reference or 'all other cells'} ({modality}):"]
         hits = representatives(rows[(rows["effect"] > 0) & (rows["padj"] < SIGNIFICANT)]).head(n_each)
+        if hits.empty:
+            hits, lines[-1] = rows.head(1), f"{lines[-1]} none has padj < {SIGNIFICANT}; the nearest is"
         lines += [
             f"  {row.effect:+5.2f} SD  padj {row.padj:7.1e}  {row.name}  [{row.top_genes}]"
             for row in hits.itertuples()
-        ] or [f"  No term has padj < {SIGNIFICANT}."]
+        ]
     return "\n".join(lines)
