@@ -34,7 +34,8 @@ model = NETWORKVI(
 marks = []
 mark = lambda *_: marks.append(time.perf_counter())
 timer = [LambdaCallback(on_train_epoch_start=mark, on_train_epoch_end=mark)]
-model.train(max_epochs=int(sys.argv[2]), batch_size=128, early_stopping=False, save_best=False, callbacks=timer)
+n_epochs = int(sys.argv[2])
+model.train(max_epochs=n_epochs, batch_size=128, early_stopping=False, save_best=False, callbacks=timer)
 open("seconds", "w").write(str(marks[-1] - marks[-2]))
 """
 

@@ -14,6 +14,9 @@ from networkvi.nn._covariates import CategoryTable, CovariateTokens
 from networkvi.nn._jit import at_least_float32
 
 _OFF = -60.0  # A logit that gives a masked feature no mass and no gradient, and is finite in half precision.
+_LEVEL_GAIN = 1.2  # log1p understates a change in low counts.
+_LEVEL_SHRINKAGE = 20  # In a panel of about this size or less, the mean is more biology than staining.
+_LEVEL_WEIGHT = 10.0
 
 
 class Decoder(nn.Module):
@@ -87,20 +90,28 @@ class RNADecoder(Decoder):
 
 
 class ProteinRates(NamedTuple):
-    """The two components of each protein's counts, each `(n_cells, n_proteins)`."""
+    """The two components of each protein's counts at a level of 0, each `(n_cells, n_proteins)`."""
 
     log_background: Tensor
     log_foreground: Tensor
     foreground_logits: Tensor
     kl: Tensor
+    level: Tensor
+    """The level that is expected of each cell, `(n_cells, 1)`."""
 
 
 class ProteinDecoder(Decoder):
-    """A mixture of background and foreground; the background has a log-normal prior for each batch."""
+    """A mixture of background and foreground; the background has a log-normal prior for each batch.
+
+    Both scale with the cell's observed level of staining, of which `z` need only predict the mean. Were the
+    level left to `z`, the other encoders would learn its noise by heart, and impute that.
+    """
 
     def __init__(self, n_features: int, architecture: Architecture, covariates: Covariates) -> None:
         super().__init__(architecture, covariates)
         self.out = nn.Linear(architecture.n_hidden, 3 * n_features)
+        self.level = nn.Linear(architecture.n_hidden, 1)
+        nn.init.zeros_(self.level.weight)
         self.prior_mean = nn.Parameter(torch.zeros(n_features))
         self.prior_shift = CategoryTable(covariates.blocks[0], n_features)
         self.prior_log_sd = nn.Parameter(torch.full((n_features,), -1.0))
@@ -108,28 +119,33 @@ class ProteinDecoder(Decoder):
         self.log_theta = nn.Parameter(torch.full((n_features,), 1.5))
 
     def rates(self, z: Tensor, codes: Tensor, values: Tensor, *, sample: bool = False) -> ProteinRates:
-        shift, gap, logits = at_least_float32(self.out(self.hidden(z, codes, values))).chunk(3, dim=-1)
-        background = self.prior_mean + COVARIATE_PACE * self.prior_shift(codes[:, 0]) + shift
+        hidden = self.hidden(z, codes, values)
+        shift, gap, logits = at_least_float32(self.out(hidden)).chunk(3, dim=-1)
+        back = self.prior_mean + COVARIATE_PACE * self.prior_shift(codes[:, 0]) + shift
         log_ratio = self.log_sd - self.prior_log_sd
         kl = 0.5 * ((shift * (-self.prior_log_sd).exp()).square() + (2 * log_ratio).exp() - 1) - log_ratio
         if sample:
-            background = background + self.log_sd.exp() * torch.randn_like(background)
-        return ProteinRates(background.clamp(max=15), (background + softplus(gap)).clamp(max=15), logits, kl)
+            back = back + self.log_sd.exp() * torch.randn_like(back)
+        return ProteinRates(
+            back.clamp(max=15), (back + softplus(gap)).clamp(max=15), logits, kl, self.level(hidden)
+        )
 
     def forward(
         self, z: Tensor, codes: Tensor, values: Tensor, part: Measured, scaler: Scaler
     ) -> tuple[Tensor, Tensor | None]:
-        back, fore, logits, kl = self.rates(z, codes, values, sample=True)
-        log_theta = self.log_theta.clamp(-10, 10)
-        each = likelihoods.negative_binomial_mixture(part.counts.to_dense(), back, fore, log_theta, logits)
-        if part.mask is not None:
-            each, kl = each * part.mask, kl * part.mask
-        return each.sum(1), kl.sum(1)
+        back, fore, logits, kl, expected_level = self.rates(z, codes, values, sample=True)
+        counts, log_theta = part.counts.to_dense(), self.log_theta.clamp(-10, 10)
+        mask = counts.new_ones(1, counts.shape[1]) if part.mask is None else part.mask
+        excess = ((counts.log1p() - scaler.mean) * mask).sum(1, keepdim=True)
+        level = _LEVEL_GAIN * excess / (mask.sum(1, keepdim=True) + _LEVEL_SHRINKAGE)
+        each = likelihoods.negative_binomial_mixture(counts, back + level, fore + level, log_theta, logits)
+        miss = _LEVEL_WEIGHT * (expected_level - level).square()
+        return (each * mask).sum(1) - miss[:, 0], (kl * mask).sum(1)
 
     def expected(self, z: Tensor, codes: Tensor, values: Tensor, *, background: bool = False) -> Tensor:
-        back, fore, logits, _ = self.rates(z, codes, values)
-        signal = logits.sigmoid() * fore.exp()
-        return signal + (-logits).sigmoid() * back.exp() if background else signal
+        back, fore, logits, _, level = self.rates(z, codes, values)
+        signal = logits.sigmoid() * (fore + level).exp()
+        return signal + (-logits).sigmoid() * (back + level).exp() if background else signal
 
     def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
         return expected.log1p()

@@ -15,8 +15,8 @@ from torch.utils.hooks import RemovableHandle
 class DistributedDataParallel(nn.parallel.DistributedDataParallel):
     """:class:`torch.nn.parallel.DistributedDataParallel` for mosaic data and sparse layers.
 
-    Ranks negotiate which parameters they used, so one may lack a modality. Saved buffers are sent once, from
-    the first rank; index buffers never are. `no_sync()` accumulates gradients as in torch.
+    Ranks negotiate which parameters they used, so one may lack a modality. Buffers are sent once, at
+    the start, and not in each step. `no_sync()` accumulates gradients as in torch.
 
     Parameters
     ----------
@@ -27,11 +27,8 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
     """
 
     def __init__(self, module: nn.Module, **kwargs: Any) -> None:
-        super().__init__(module, **{"find_unused_parameters": True, "broadcast_buffers": False, **kwargs})
-        saved, first = module.state_dict().keys(), dist.get_global_rank(self.process_group, 0)
-        for name, buffer in module.named_buffers():
-            if name in saved:
-                dist.broadcast(buffer, first, group=self.process_group)
+        super().__init__(module, **{"find_unused_parameters": True, **kwargs})
+        self.broadcast_buffers = kwargs.get("broadcast_buffers", False)
         self._sync_hooks: OrderedDict[int, Callable[[Any], object]] = OrderedDict()
         # A weak reference, because the collector cannot see a cycle that runs through torch's reducer.
         super().register_comm_hook(weakref.ref(self), _synchronise)

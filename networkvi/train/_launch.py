@@ -28,6 +28,9 @@ def launch(job: Job, n_ranks: int) -> Outcome:
     """Train on `n_ranks` processes of this machine. If one dies, torchrun ends the others."""
     threads = str(max(1, torch.get_num_threads() // n_ranks))
     env = os.environ | {"OMP_NUM_THREADS": threads, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    env.setdefault(
+        "TORCH_CPP_LOG_LEVEL", "ERROR"
+    )  # Its advice on unused parameters does not hold for mosaics.
     with tempfile.TemporaryDirectory(prefix="networkvi-") as name:
         folder = Path(name)
         with (folder / "job").open("wb") as file:

@@ -22,15 +22,11 @@ if rank:
     for value in module.state_dict().values():
         value += 1
 
-sent = []
-broadcast, draw = dist.broadcast, torch.randn_like
-dist.broadcast = lambda tensor, *args, **kwargs: (
-    sent.append(tensor.dtype),
-    broadcast(tensor, *args, **kwargs),
-)
-torch.randn_like = torch.ones_like
+module.register_buffer("index", torch.tensor([rank]), persistent=False)
+draw, torch.randn_like = torch.randn_like, torch.ones_like
 wrapper = DistributedDataParallel(WrappedModel(module))
-found["buffers sent"], found["keys"] = set(sent), list(wrapper.state_dict())
+found["keys"] = list(wrapper.state_dict())
+module.index += 10 * rank
 wrapper.load_state_dict(WrappedModel(module).state_dict())
 calls = []
 handle = wrapper.register_comm_hook(lambda given: calls.append(given is wrapper))
@@ -57,7 +53,8 @@ found["accumulated"] = gradients()
 handle.remove()
 step(own)
 found["calls"] = calls
-dist.broadcast, torch.randn_like = broadcast, draw
+found["index"] = module.index.item()
+torch.randn_like = draw
 
 
 class Watch(Callback):

@@ -51,10 +51,10 @@ def test_hooks_run_once_before_each_synchronisation_until_removed(run):
         assert (found["calls before"], found["calls"]) == ([True], [True, True])
 
 
-def test_the_state_has_no_prefix_and_index_buffers_stay_home(run):
+def test_the_state_has_no_prefix_and_buffers_are_sent_only_at_the_start(run):
     model, _, ranks = run
     assert ranks[1]["keys"] == list(WrappedModel(model.module).state_dict())
-    assert ranks[1]["buffers sent"] == {torch.float32}
+    assert [found["index"] for found in ranks] == [0, 10]
 
 
 def test_ranks_share_a_split_stop_early_together_and_one_writes(run):
