@@ -84,8 +84,13 @@ class Encoder(nn.Module):
 
     def nodes(self, inputs: Inputs) -> Tensor | None:
         """The units of every term (of every gene, without an ontology), `(n_units, n_cells)`."""
-        genes = None if self.genes is None else self.genes.encode(inputs)
+        genes = None if self.genes is None else self._genes(inputs)
         return genes if genes is None or self.terms is None else self.terms.encode(genes)
+
+    def _genes(self, inputs: Inputs) -> Tensor:
+        # Centred with the present weights, or large terms would drift off their kink as the links learn.
+        assert self.genes is not None
+        return self.genes.encode(inputs) - self.genes.encode(self.scaler.mean[:, None])
 
     def free(self, inputs: Inputs) -> Tensor | None:
         """The free programs, centred, `(n_cells, n_programs)`."""
@@ -123,15 +128,15 @@ class Encoder(nn.Module):
         return (self._raw_activity(inputs).T - self.activity_mean) / self.activity_sd
 
     def _raw_activity(self, inputs: Inputs) -> Tensor:
-        assert self.genes is not None and self.terms is not None
-        return self.terms._before_activation(self.terms.encode(self.genes.encode(inputs)))
+        assert self.terms is not None
+        return self.terms._before_activation(self.terms.encode(self._genes(inputs)))
 
     @torch.no_grad()
     def calibrate(self, part: Measured) -> None:
         """Set the fixed statistics of inputs and terms from these cells."""
         self.scaler.calibrate(part)
-        if self.genes is not None and self.terms is not None:
-            self.terms.calibrate(self.genes.encode(self.scaler(part)).T)
+        if self.terms is not None:
+            self.terms.calibrate(self._genes(self.scaler(part)).T)
             self.standardise([part])
 
     @torch.no_grad()

@@ -158,3 +158,11 @@ def test_the_adversary_learns_the_batch_while_the_encoder_learns_to_hide_it():
         adversary.first.weight.grad, torch.autograd.grad(right, adversary.first.weight, retain_graph=True)[0]
     )
     assert_close(z.grad, 2 * torch.autograd.grad(wrong, z)[0])
+
+
+def test_terms_stay_centred_while_the_links_learn(toy):
+    model = toy.model(toy.adata())
+    encoder = model.module.encoders["rna"]
+    encoder.genes.links.theta.data += 1
+    leaves = encoder._raw_activity(encoder.scaler(whole(model).measured["rna"]))[:4]
+    assert leaves.mean(1).abs().max() < 1e-3 and leaves.std(1).min() > 2
