@@ -40,6 +40,7 @@ OPTIONS = {
     "mmd": {"alignment": "mmd"},
     "unaligned": {"alignment": None},
     "string": {"interactions": DATA / "priors/string_v12_human_notextmining.derived.tsv.gz"},
+    "tads": {"interactions": DATA / "priors/GM12878_hg38_fine.bed.gz"},
     "collectri": {"interactions": DATA / "priors/collectri_human.csv.gz"},
 }
 TRAINING = {"adversary": {"adversary": True}, "no-adversary": {"adversary": False}}

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from networkvi.module._encoder import Encoder, Inputs
 from networkvi.nn._edges import Edges
-from networkvi.nn._gene_layers import GeneBlock
+from networkvi.nn._gene_layers import GeneLayers
 from networkvi.nn._go_layers import _SLOPE, GOLayers
 from networkvi.prior import Wiring
 
@@ -31,12 +31,12 @@ def prior_weights(wiring: Wiring) -> sp.csr_matrix:
     return sp.csr_matrix((wiring.link_weight / norm, (wiring.link_gene, wiring.link_feature)), shape)
 
 
-def link_weights(genes: GeneBlock) -> sp.csr_matrix:
+def link_weights(genes: GeneLayers) -> sp.csr_matrix:
     """Gene units × features."""
     return _matrix(genes.links)[:, : genes.links.wires.n_inputs]
 
 
-def gene_weights(genes: GeneBlock) -> sp.csr_matrix:
+def gene_weights(genes: GeneLayers) -> sp.csr_matrix:
     """Gene units × features, with the paths along gene-gene edges."""
     links = link_weights(genes)
     return links if genes.pairs is None else links + _matrix(genes.pairs)[:, : links.shape[0]] @ links

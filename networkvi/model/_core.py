@@ -111,6 +111,9 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
         """scvi-tools' view of `adata`."""
         return Manager(adata, self._layout)
 
+    def deregister_manager(self, adata: Data | None = None) -> None:
+        """Nothing to do: unlike scvi-tools' models, this one keeps no other data alive."""
+
     def _make_data_loader(
         self,
         adata: Data,

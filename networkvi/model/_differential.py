@@ -67,6 +67,7 @@ class DifferentialMixin(DecodingMixin):
         group1: str | Sequence[str] | None = None,
         group2: str | None = None,
         *,
+        mode: Literal["change"] = "change",
         delta: float = 0.05,
         fdr_target: float = 0.05,
         **options: Any,
@@ -75,6 +76,9 @@ class DifferentialMixin(DecodingMixin):
 
         As there, `effect_size` is group 2 minus group 1. See :meth:`differential_expression` for parameters.
         """
+        if mode != "change":
+            raise ValueError(f"mode is {mode!r}: peaks are tested in 'change' mode only.")
+        has_stats = options.pop("all_stats", True)
         options = {"change_fn": lambda a, b, pseudocounts: a - b, "pseudocounts": 0.0, **options}
         given = (self._encodable(adata), self._modality("atac"), groupby, group1, group2, "change", delta)
         table = self._differential(*given, fdr_target=fdr_target, all_stats=True, **options)
@@ -90,7 +94,8 @@ class DifferentialMixin(DecodingMixin):
             "emp_prob1": seen1,
             "emp_prob2": seen2,
         }
-        return table.assign(**columns).filter([*columns, "comparison", "group1", "group2"])
+        shown = [name for name in columns if has_stats or not name.startswith("emp_")]
+        return table.assign(**columns).filter([*shown, "comparison", "group1", "group2"])
 
     def _differential(
         self,

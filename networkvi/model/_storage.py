@@ -20,7 +20,7 @@ from networkvi.data._cells import Cells
 from networkvi.data._layout import Layout
 from networkvi.data._tables import Data
 from networkvi.model._core import Core
-from networkvi.model._scvi import parse_device_args
+from networkvi.model._scvi import Manager, parse_device_args
 from networkvi.model._wirings import Wirings
 from networkvi.module._architecture import Architecture
 from networkvi.prior import Wiring
@@ -60,13 +60,14 @@ class StorageMixin(Core):
             if target.exists() and not overwrite:
                 raise ValueError(f"{target} already exists: pass overwrite=True, or choose another folder.")
         if data_path is not None:
+            if self._cells(None).on_disk or self.adata.isbacked:
+                raise ValueError(
+                    "The data are on disk already: leave out save_anndata, and pass them to load."
+                )
             with atomic_path(data_path) as scratch:
-                # A copy, because writing turns the columns of strings into categories.
-                (
-                    self.adata.to_memory(copy=True)
-                    if isinstance(self.adata, anndata.AnnData)
-                    else self.adata.copy()
-                ).write(scratch)
+                self.adata.copy().write(
+                    scratch
+                )  # A copy, because writing turns text columns into categories.
         with atomic_path(path) as scratch:
             torch.save(self._to_stored(), scratch)
 
@@ -114,6 +115,11 @@ class StorageMixin(Core):
     def load_registry(dir_path: Folder, prefix: str | None = None) -> dict[str, Any]:
         """The scvi-tools registry of a saved model."""
         return StorageMixin._read(dir_path, prefix)["attr_dict"]["registry_"]
+
+    @staticmethod
+    def view_setup_args(dir_path: Folder, prefix: str | None = None) -> None:
+        """Print the set-up of a saved model."""
+        Manager.view_setup_method_args(StorageMixin.load_registry(dir_path, prefix))
 
     @staticmethod
     def _read(folder: Folder, prefix: str | None = None, trusted: bool = False) -> dict[str, Any]:

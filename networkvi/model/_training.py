@@ -40,6 +40,7 @@ class TrainingMixin(Core):
         batch_size: int = 128,
         train_size: float = 0.9,
         validation_size: float | None = None,
+        shuffle_set_split: bool = True,
         accelerator: Any = "auto",
         devices: int | list[int] | str = "auto",
         strategy: Any = "auto",
@@ -65,6 +66,8 @@ class TrainingMixin(Core):
             Cells in a step, on each process.
         train_size, validation_size
             Shares of the cells. By default, all that do not train validate.
+        shuffle_set_split
+            Draw the shares at random. Otherwise they follow one another in the data's order.
         accelerator, devices
             As in Lightning. The default is one GPU if there is one, and else the CPU.
         strategy
@@ -98,7 +101,7 @@ class TrainingMixin(Core):
         cells.require_covariates()
         if self._measured[0] is not cells.data:
             self._measured = cells.data, measured_cells(cells)
-        split = _split(len(cells), train_size, validation_size, seed)
+        split = _split(len(cells), train_size, validation_size, seed if shuffle_set_split else None)
         if max_epochs is None:
             max_epochs = get_max_epochs_heuristic(len(cells), epochs_cap=100)
         elif max_epochs < 1 and max_epochs != -1:
@@ -170,7 +173,7 @@ def _check_trainer_options(options: Mapping[str, Any]) -> None:
     valid = [*inspect.signature(Trainer).parameters, *inspect.signature(TrainingMixin.train).parameters]
     for name in options:
         if name not in valid:
-            raise TypeError(unknown("argument", name, sorted(valid), "train() or Lightning's Trainer"))
+            raise TypeError(unknown("argument", name, sorted(set(valid)), "train() or Lightning's Trainer"))
     if str(options.get("precision")) in ("16-true", "bf16-true"):
         raise ValueError("Counts do not survive half precision: pass precision='16-mixed' or 'bf16-mixed'.")
 
@@ -185,7 +188,9 @@ def _schedule(options: Mapping[str, Any], lr: float | None, *, is_warm: bool) ->
     return Schedule(**defaults | dict(options) | ({} if lr is None else {"lr": lr}))
 
 
-def _split(n_cells: int, train_size: float, validation_size: float | None, seed: int) -> list[np.ndarray]:
+def _split(
+    n_cells: int, train_size: float, validation_size: float | None, seed: int | None
+) -> list[np.ndarray]:
     """Training, validation and test cells: the same on every rank and in every call."""
     rest = 1 - train_size if validation_size is None else validation_size
     if not (0 < train_size <= 1 and 0 <= rest <= 1 - train_size + 1e-9):
@@ -194,5 +199,6 @@ def _split(n_cells: int, train_size: float, validation_size: float | None, seed:
         )
     n_train = math.ceil(train_size * n_cells)
     n_validation = n_cells - n_train if validation_size is None else math.floor(rest * n_cells)
-    parts = np.split(np.random.default_rng(seed).permutation(n_cells), [n_train, n_train + n_validation])
+    order = np.arange(n_cells) if seed is None else np.random.default_rng(seed).permutation(n_cells)
+    parts = np.split(order, [n_train, n_train + n_validation])
     return [np.sort(part) for part in parts]

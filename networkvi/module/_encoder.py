@@ -11,7 +11,7 @@ from networkvi.module._minibatch import Measured
 from networkvi.module._scaler import Scaler
 from networkvi.nn._attention import CovariateAttention
 from networkvi.nn._covariates import CovariateTokens
-from networkvi.nn._gene_layers import GeneBlock
+from networkvi.nn._gene_layers import GeneLayers
 from networkvi.nn._go_layers import GOLayers
 from networkvi.nn._jit import at_least_float32
 from networkvi.nn._programs import Programs
@@ -37,7 +37,7 @@ class Encoder(nn.Module):
         kind = architecture.encoder[wiring.modality] if n_terms else "dense"
         width, units = architecture.n_hidden, architecture.gene_units
         self.scaler = Scaler(wiring.modality, n_features)
-        self.genes: GeneBlock | None = None
+        self.genes: GeneLayers | None = None
         self.terms: GOLayers | None = None
         self.attention: CovariateAttention | None = None
         self.programs: Programs | None = None
@@ -46,7 +46,7 @@ class Encoder(nn.Module):
             norm = np.sqrt(np.bincount(wiring.link_gene, wiring.link_weight**2, n_genes))
             links = (wiring.link_feature, wiring.link_gene, wiring.link_weight / norm[wiring.link_gene])
             pairs = (wiring.pair_source, wiring.pair_target, wiring.pair_weight)
-            self.genes = GeneBlock(n_features, n_genes, links, pairs, units=units)
+            self.genes = GeneLayers._from_links(n_features, wiring.gene_ids.tolist(), links, pairs, units)
             n_nodes = n_terms * architecture.term_units if kind == "go" else n_genes * units
             # Terms overlap so much that a narrow read-out loses nothing, and it is a step's largest product.
             rank = min(width, max(3 * width // 8, 2 * architecture.n_latent))

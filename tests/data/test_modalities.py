@@ -61,6 +61,16 @@ def test_cells_in_another_order_are_aligned_by_name(toy, clean):
     assert_array_equal(toy.trained(mdata).get_latent_representation(), clean)
 
 
+def test_a_backed_mudata_is_streamed(trimodal_model, toy, tmp_path):
+    trimodal_model.adata.copy().write(tmp_path / "cells.h5mu")
+    backed = md.read_h5mu(tmp_path / "cells.h5mu", backed="r")
+    assert_array_equal(
+        trimodal_model.get_latent_representation(backed), trimodal_model.get_latent_representation()
+    )
+    with pytest.raises(ValueError, match="on disk already"):
+        toy.trained(backed).save(tmp_path / "model", save_anndata=True)
+
+
 def test_cells_that_cannot_be_aligned_are_refused(toy):
     mdata = toy.mudata()
     mdata.mod["prot"] = toy.mudata(seed=1)["prot"].copy()

@@ -133,6 +133,7 @@ def test_differential_tables_find_the_planted_features_and_have_scvi_tools_colum
     assert_allclose(ours.loc[theirs.index, raw], theirs[raw], rtol=1e-4)
 
     peaks = trimodal_model.differential_accessibility(**groups).loc[trimodal_model.adata["atac"].var_names]
+    assert "emp_effect" not in trimodal_model.differential_accessibility(all_stats=False, **groups)
     assert peaks["is_da_fdr"].iloc[:40].all()
     assert_array_equal(np.sign(peaks["effect_size"].iloc[:40]), np.repeat([-1, 1], 20))
 

@@ -85,6 +85,7 @@ def test_a_pickle_that_would_run_code_is_refused_unless_trusted(rna_model, tmp_p
     for open_it in (
         NETWORKVI.load,
         NETWORKVI.load_registry,
+        NETWORKVI.view_setup_args,
         lambda p: NETWORKVI.load_query_data(rna_model.adata, p),
     ):
         with pytest.raises(ValueError, match="trusted=True"):

@@ -9,7 +9,6 @@ from torch.nn.functional import leaky_relu
 from torch.testing import assert_close
 
 from networkvi.nn import GeneLayers, GOLayers, ScalarOp
-from networkvi.nn._gene_layers import GeneBlock
 from networkvi.nn._programs import Programs
 from networkvi.nn._rows import SparseRows
 
@@ -96,7 +95,7 @@ def test_any_wiring_equals_the_dense_reference(seed, sparse, dtype):
     rng = np.random.default_rng(seed)
     links, pairs = (np.nonzero(rng.random(shape) < 0.2) for shape in [(20, 8), (8, 8)])
     links, pairs = (*links, rng.random(len(links[0])) + 0.1), (*pairs, rng.uniform(-1, 1, len(pairs[0])))
-    block = GeneBlock(20, 8, links, pairs, units=1 + seed % 3).to(dtype)
+    block = GeneLayers._from_links(20, list("ABCDEFGH"), links, pairs, 1 + seed % 3).to(dtype)
     programs = Programs(20, np.array([3, 4, 17]), 5).to(dtype)
     x = torch.tensor(rng.poisson(0.5, (6, 20)), dtype=dtype)
     given = SparseRows.from_dense(x) if sparse else x.T

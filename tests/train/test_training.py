@@ -36,6 +36,7 @@ def test_the_split_is_fixed_without_a_seed_and_history_goes_on(toy, tmp_path, mo
     parts = model.train_indices, model.validation_indices, model.test_indices
     assert [len(part) for part in parts] == [108, 45, 27] and len(set(np.concatenate(parts))) == 180
     assert list(model.history["elbo_validation"].index) == [0, 1, 2, 3, 4] and not list(tmp_path.iterdir())
+    assert_array_equal(toy.train(model, shuffle_set_split=False).validation_indices, np.arange(162, 180))
 
 
 @pytest.mark.parametrize(

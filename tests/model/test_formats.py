@@ -1,0 +1,41 @@
+"""Files of every released format must open, and give what they gave then. Never regenerate them."""
+
+import shutil
+from pathlib import Path
+
+import mudata
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from networkvi import NETWORKVI
+
+FOLDERS = sorted(Path(__file__).with_name("stored").iterdir())
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_stored_model_gives_its_results(folder):
+    model, expected = NETWORKVI.load(folder, accelerator="cpu"), np.load(folder / "expected.npz")
+    found = {
+        "latent": model.get_latent_representation(),
+        "rna": model.get_normalized_expression(),
+        "protein": model.get_denoised_protein(),
+        "atac": model.get_accessibility_estimates(),
+        "attention": model.get_covariate_attention(),
+        "elbo": model.history["elbo_train"],
+    } | {f"{name} terms": model.get_term_activity(modality=name).X for name in model.prior}
+    assert set(found) == set(expected)
+    for name, values in found.items():
+        assert_allclose(values, expected[name], rtol=1e-3, atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_stored_checkpoint_resumes(toy, folder, tmp_path):
+    shutil.copy(folder / "last.ckpt", tmp_path)
+    mdata, stored = mudata.read_h5mu(folder / "mdata.h5mu"), NETWORKVI.load(folder)
+    NETWORKVI.setup_mudata(mdata, batch_key="batch", continuous_covariate_keys="age")
+    model = NETWORKVI(mdata, prior=stored.prior, **stored.init_params_["non_kwargs"])
+    toy.train(model, 4, checkpoint_dir=tmp_path)
+    history = model.history["elbo_train"]
+    assert len(history) == 4 and history[:3].equals(stored.history["elbo_train"])
+    assert_allclose(history.iloc[3], history.iloc[2], rtol=0.05)
