@@ -95,6 +95,8 @@ def main() -> int:
         environment["NETWORKVI_DATA"] = str(Path(folder).expanduser().resolve())
     if options.quick:
         environment.setdefault("OMP_NUM_THREADS", "1")
+    if threads := environment.get("OMP_NUM_THREADS"):  # Else numba, once started, raises torch's count too.
+        environment.setdefault("NUMBA_NUM_THREADS", threads)
     # One kernel for all, because imports and compilation take longer than a quick run. With no folders to
     # search, it is this very Python's, whatever kernels the user has registered.
     kernel, n_failed = AsyncKernelManager(kernel_name="python3"), 0
