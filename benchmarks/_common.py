@@ -8,8 +8,10 @@ from pathlib import Path
 
 import anndata as ad
 import mudata as md
+import numba
 import numpy as np
 import scanpy as sc
+import torch
 
 DATA = Path(os.environ.get("NETWORKVI_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 OUT = Path(__file__).parent / "out"
@@ -20,12 +22,13 @@ QUIET = {"enable_progress_bar": False, "early_stopping": False}
 
 def prepare(seed: int, threads: int) -> None:
     import scvi
-    import torch
 
     warnings.simplefilter("ignore")
     for name in ("lightning", "lightning.pytorch", "lightning.fabric", "scvi", "networkvi"):
         logging.getLogger(name).setLevel(logging.ERROR)
     scvi.settings.seed = seed
+    # numba goes first, because starting its pool resets the count that it shares with torch.
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(threads)
 
 

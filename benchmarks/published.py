@@ -5,7 +5,7 @@ Run `python benchmarks/published.py PYTHON`, with the Python of an environment t
     micromamba create -p ENV -c conda-forge python=3.11 pip pytorch-cpu pytorch_sparse pytorch_scatter
     ENV/bin/pip install networkvi==0.2.0 'jax<0.9' 'flax<0.12.3' 'pandas<3'
 
-The same script, written for the published package, runs under both, with one unit for each gene and term.
+The same script, written for the published package, runs under both, each with its default units.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from _common import DATA, load
 
 SCRIPT = """
 import sys, time, anndata, torch
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from networkvi.model import NETWORKVI
 
@@ -29,13 +30,16 @@ NETWORKVI.setup_anndata(adata, batch_key="condition")
 model = NETWORKVI(
     adata, n_genes=adata.n_vars, n_regions=0, ensembl_ids_genes=adata.var["id"].to_numpy(), obo_file="go.obo",
     map_ensembl_go=["go.gaf"], expression_gene_layer_type="standard", layers_encoder_type="go",
-    standard_gene_size=1, standard_go_size=1, n_layers_encoder=20, gene_likelihood="nb",
+    n_layers_encoder=20, gene_likelihood="nb",
 )
-marks = []
+print(sum(weight.numel() for weight in model.module.parameters()), "weights")
+
+# The published train() drops the callbacks that it is given, so the timer goes in through fit().
+marks, fit = [], Trainer.fit
 mark = lambda *_: marks.append(time.perf_counter())
-timer = [LambdaCallback(on_train_epoch_start=mark, on_train_epoch_end=mark)]
-n_epochs = int(sys.argv[2])
-model.train(max_epochs=n_epochs, batch_size=128, early_stopping=False, save_best=False, callbacks=timer)
+timer = LambdaCallback(on_train_epoch_start=mark, on_train_epoch_end=mark)
+Trainer.fit = lambda self, *args, **kwargs: (self.callbacks.append(timer), fit(self, *args, **kwargs))
+model.train(max_epochs=int(sys.argv[2]), batch_size=128, early_stopping=False, save_best=False)
 open("seconds", "w").write(str(marks[-1] - marks[-2]))
 """
 

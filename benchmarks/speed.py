@@ -12,6 +12,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
+import torch
 from _common import PEERS, QUIET, epoch_timer, load, ours, peer, prepare
 
 N_CELLS = {"kang": None, "liu": 10000, "snare": 3000}
@@ -20,8 +21,6 @@ EPOCHS = 4
 
 def products_ms(model) -> float:
     """The time of a step's large matrix products alone: one forward and two backward for each weight."""
-    import torch
-
     total = 0.0
     for weight in model.module.parameters():
         if weight.ndim == 2 and weight.numel() > 50_000:
@@ -44,6 +43,7 @@ def measure(name: str, is_ours: bool, threads: int) -> dict[str, float]:
     # totalVI would otherwise validate each epoch, for its learning-rate scheduler.
     options = {"reduce_lr_on_plateau": False} if name == "liu" and not is_ours else {}
     model.train(max_epochs=EPOCHS, batch_size=128, callbacks=[timer], **QUIET, **options)
+    assert torch.get_num_threads() == threads
     epoch = float(np.median(timer.seconds[1:]))
     return {
         "build s": built,

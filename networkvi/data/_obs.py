@@ -45,7 +45,7 @@ def has_column(data: Data, key: str) -> bool:
 
 
 def obs_column(data: Data, key: str, mod: str | None = None) -> pd.Series:
-    """One value for each cell. In a MuData, modalities fill what its own `obs` lacks; `mod` goes first."""
+    """One value for each cell. A MuData's own column goes before its modalities', unless `mod` names one."""
     own = in_memory(data.obs[[key]])[key] if key in data.obs.columns else None
     if not isinstance(data, MuData):
         if own is None:
@@ -56,7 +56,7 @@ def obs_column(data: Data, key: str, mod: str | None = None) -> pd.Series:
         mod, key = prefix, rest
     if mod is not None and (mod not in data.mod or key not in data.mod[mod].obs):
         mod = None
-    if mod is None and own is not None and own.notna().all():
+    if mod is None and own is not None:
         return own
     merged, clash = _merge(data, key, [mod] if mod else list(data.mod))
     if clash is not None:
@@ -64,7 +64,7 @@ def obs_column(data: Data, key: str, mod: str | None = None) -> pd.Series:
             f"The modalities disagree on obs[{key!r}] of cell {clash!r}: set mdata.obs[{key!r}]."
         )
     others = [] if mod is None else [_merge(data, key, list(data.mod))[0]]
-    found = [column for column in ([merged, own, *others] if mod else [own, merged]) if column is not None]
+    found = [column for column in (merged, own, *others) if column is not None]
     if not found:
         columns = [*data.obs.columns, *(name for part in data.mod.values() for name in part.obs.columns)]
         raise ValueError(unknown("column", key, dict.fromkeys(columns), "mdata.obs or a modality's obs"))

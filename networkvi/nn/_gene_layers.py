@@ -97,7 +97,7 @@ class GeneLayers(nn.Module):
 
     @property
     def geneobj(self) -> dict[str, dict[str, Any]]:
-        """This layer's genes and their input columns, as :meth:`get_geneobj` gives them."""
+        """The layer's genes and their input columns, as :meth:`get_geneobj` gives them."""
         inputs: list[list[dict[str, int]]] = [[] for _ in self._genes]
         for column, gene in zip(self._links[0].tolist(), self._links[1].tolist(), strict=True):
             inputs[gene].append({"index": column})

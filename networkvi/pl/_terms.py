@@ -47,7 +47,12 @@ def ranked_terms(
     ax.set_yticks(np.arange(len(rows)), [text(name) for name in rows["name"]])
     ax.set(xlabel=EFFECT, title=text(rows["group"].iloc[0]), ylim=(len(rows) - 0.4, -0.6))
     if PLAIN in _colours(rows):
-        ax.legend(handles=[Patch(color=PLAIN, label=f"padj ≥ {SIGNIFICANT}")], frameon=False)
+        ax.legend(
+            handles=[Patch(color=PLAIN, label=f"padj ≥ {SIGNIFICANT}")],
+            frameon=False,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+        )
     return ax
 
 

@@ -89,6 +89,13 @@ def test_modalities_that_disagree_on_a_column_are_refused(toy):
         NETWORKVI.setup_mudata(mdata, batch_key="batch")
 
 
+def test_a_label_removed_from_the_mudata_is_not_filled_from_a_modality(toy):
+    mdata = toy.mudata()
+    mdata.obs["batch"] = mdata.obs["batch"].where(np.arange(180) > 0)
+    with pytest.raises(ValueError, match="missing for 1 cells"):
+        NETWORKVI.setup_mudata(mdata, batch_key="batch")
+
+
 def test_one_matrix_and_obsm_equal_a_mudata(toy, clean):
     mdata = toy.mudata()
     assert_array_equal(toy.trained(one_matrix(mdata)).get_latent_representation(), clean)
