@@ -90,7 +90,7 @@ class Encoder(nn.Module):
     def _genes(self, inputs: Inputs) -> Tensor:
         # Centred with the present weights, or large terms would drift off their kink as the links learn.
         assert self.genes is not None
-        return self.genes.encode(inputs) - self.genes.encode(self.scaler.mean[:, None])
+        return self.genes.encode(inputs, centre=self.scaler.mean)
 
     def free(self, inputs: Inputs) -> Tensor | None:
         """The free programs, centred, `(n_cells, n_programs)`."""

@@ -145,9 +145,13 @@ class GeneLayers(nn.Module):
             genes = genes + nn.functional.pad(shift, (1, 0)).flatten(1)
         return self.activation(genes.clone(memory_format=torch.contiguous_format))
 
-    def encode(self, features: Tensor | SparseRows) -> Tensor:
-        """The linear part of :meth:`forward`, with cells last on both sides."""
-        genes = self.links.wires.linear(features, self.links())
+    def encode(self, features: Tensor | SparseRows, *, centre: Tensor | None = None) -> Tensor:
+        """The linear part of :meth:`forward`, with cells last on both sides, for features less `centre`."""
+        wires, weight = self.links.wires, self.links()
+        genes = wires.linear(features, weight)
+        if centre is not None:
+            shares = weight * centre.index_select(0, wires.source)
+            genes = genes + weight.new_zeros(wires.n_rows).index_add(0, wires.target, -shares)[:, None]
         return genes if self.pairs is None else genes + self.pairs.wires.linear(genes, self.pairs())
 
 

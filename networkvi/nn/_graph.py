@@ -15,7 +15,7 @@ from networkvi.nn import _graph_kernels as kernels
 from networkvi.nn._jit import arrays, at_least_float32, is_fused
 from networkvi.nn._rows import SparseRows
 
-_MIN_CELLS_PER_THREAD = 64  # Shorter vectors cost more in loop overhead than a thread saves.
+_MIN_CELLS_PER_THREAD = 128  # With shorter rows, threads lose more in shared cache lines than they save.
 
 
 class Wires(nn.Module):

@@ -25,7 +25,7 @@ def random_layers(seed):
     layers.edges.theta.data.normal_(0, 0.3)
     layers.calibrate(torch.rand(50, n_genes * gene_units))
     graph = nx.DiGraph((s, n_genes + t) for s, t in edges)
-    return layers, graph, n_genes, torch.rand(int(rng.choice([1, 9, 131])), n_genes * gene_units)
+    return layers, graph, n_genes, torch.rand(int(rng.choice([1, 9, 259])), n_genes * gene_units)
 
 
 def dense_matrix(edges):
