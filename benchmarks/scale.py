@@ -2,7 +2,7 @@
 
 Run `python benchmarks/scale.py` on a quiet machine; it writes 2 GB to a temporary folder. The cells are drawn
 from Kang with replacement. The peaks are random. Each run has a process of its own, and its peak memory
-covers set-up, training and, for RNA, the latent space and `differential_terms`.
+covers set-up and training.
 """
 
 import argparse
@@ -54,11 +54,6 @@ def measure(path: Path | None, backed: bool, threads: int) -> dict[str, float]:
     marks.append(time.perf_counter())
     model.train(max_epochs=1, callbacks=[timer], **QUIET)
     row = {"set-up s": marks[1] - marks[0], "cells/s": len(model.train_indices) / timer.seconds[0]}
-    if path is not None:
-        start = time.perf_counter()
-        model.get_latent_representation()
-        model.differential_terms("condition", "stimulated", "control", sample_key="donor")
-        row["latent and terms s"] = time.perf_counter() - start
     return row | {"peak GiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}
 
 
