@@ -112,3 +112,12 @@ def trimodal_model(toy):
     """A trained model of all three modalities, with covariates, that tests must leave as it is."""
     setup = {"categorical_covariate_keys": ["donor"], "continuous_covariate_keys": ["age"]}
     return toy.train(toy.model(toy.mudata(n_cells=300), setup), 40, lr=0.01)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's random numbers depend on the tests before it."""
+    import torch
+
+    torch.manual_seed(0)
+    np.random.seed(0)
