@@ -56,10 +56,13 @@ def main() -> None:
             knn_accuracy(m.get_latent_representation(adata.copy()), adata.obs.cell_type) for m in models
         ],
         "best held-out ELBO": [curve.max() for curve in curves],
+        "epochs to scVI's best": [
+            1 + curve.reset_index(drop=True).loc[lambda c: c >= target].index.min() for curve in curves
+        ],
         "s to scVI's best": [curve.index[curve >= target].min() for curve in curves],
         "s in all": [curve.index[-1] for curve in curves],
     }
-    print(pd.DataFrame(columns, list(runs)).round(3))
+    print(pd.DataFrame(columns, list(runs)).round(3).to_string(), flush=True)
     first, second = (model.get_term_activity(adata).to_df() for model in models[1:])
     print(f"Median correlation of a term's activity between seeds: {first.corrwith(second).median():.3f}")
 
