@@ -6,6 +6,7 @@ Run `python benchmarks/published.py PYTHON`, with the Python of an environment t
     ENV/bin/pip install networkvi==0.2.0 'jax<0.9' 'flax<0.12.3' 'pandas<3'
 
 The same script, written for the published package, runs under both, each with its default units.
+One thread is timed in CPU seconds, which other work disturbs less.
 """
 
 import argparse
@@ -36,7 +37,8 @@ print(sum(weight.numel() for weight in model.module.parameters()), "weights")
 
 # The published train() drops the callbacks that it is given, so the timer goes in through fit().
 marks, fit = [], Trainer.fit
-mark = lambda *_: marks.append(time.perf_counter())
+clock = time.process_time if sys.argv[1] == "1" else time.perf_counter
+mark = lambda *_: marks.append(clock())
 timer = LambdaCallback(on_train_epoch_start=mark, on_train_epoch_end=mark)
 Trainer.fit = lambda self, *args, **kwargs: (self.callbacks.append(timer), fit(self, *args, **kwargs))
 model.train(max_epochs=int(sys.argv[2]), batch_size=128, early_stopping=False, save_best=False)
