@@ -6,12 +6,17 @@ from difflib import get_close_matches
 _MAX_LISTED = 20
 
 
+def listed(names: Iterable[object]) -> str:
+    """Names for a message, cut short if there are many: `'a', 'b' and 3 more`, or `none`."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - _MAX_LISTED:,} more" if len(texts) > _MAX_LISTED else ""
+    return (", ".join(map(repr, texts[:_MAX_LISTED])) or "none") + more
+
+
 def unknown(kind: str, name: object, valid: Iterable[object], where: str) -> str:
     """Say that `where` lacks `name`, with the nearest name and the valid ones."""
     names = [str(option) for option in valid]
     by_lower = {option.lower(): option for option in names}
     nearest = get_close_matches(str(name).lower(), by_lower, n=1)
     hint = f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
-    listed = ", ".join(map(repr, names[:_MAX_LISTED])) or "none"
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return f"There is no {kind} {name!r} in {where}.{hint} It has {listed}{more}."
+    return f"There is no {kind} {name!r} in {where}.{hint} It has {listed(names)}."
