@@ -14,6 +14,7 @@ from anndata import AnnData
 from mudata import MuData
 
 from networkvi.datasets._sources import Folder, download, local_files
+from networkvi.prior import PEAK
 
 _SNARE = "GSE126074_AdBrainCortex_SNAREseq"
 
@@ -99,7 +100,7 @@ def mouse_cortex_multiome(*, mosaic: bool = False, folder: Folder = None) -> MuD
         rna, atac = (mudata.read_h5ad(paths[0], mod) for mod in ("rna", "atac"))
     else:
         rna, atac = _from_geo("cDNA", "genes"), _from_geo("chromatin", "peaks")
-    atac.var_names = atac.var_names.str.replace(r"[:_-](\d+)[_-](\d+)$", r":\1-\2", regex=True)
+    atac.var_names = atac.var_names.str.replace(PEAK.pattern, r"\1:\2-\3", regex=True)
     atac = atac[rna.obs_names]
     if mosaic:
         third = _batches(rna.obs_names).codes % 3

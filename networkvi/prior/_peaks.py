@@ -1,5 +1,6 @@
 """Peaks, and the genes that they lie at or near."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,7 +22,7 @@ UPSTREAM = 2_000  # the promoter, before the start of transcription
 MAX_DISTANCE = 100_000
 DECAY = 25_000  # the distance at which a link's weight is 1/e
 
-_INTERVAL = r"^(?:(?:atac|ATAC|peaks?):)?(\S+?)[:_-](\d{1,11})[:_-](\d{1,11})$"
+PEAK = re.compile(r"^(\S+?)[:_-](\d+)[_-](\d+)$")  # a peak's name: chromosome, start and end
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +89,11 @@ def _weight(distance: np.ndarray) -> np.ndarray:
 
 
 def _parse(names: pd.Series) -> pd.DataFrame:
-    parts = names.str.replace(",", "").str.extract(_INTERVAL)
+    # Where a name is known to be a peak's, `atac:chr1:1,000:2,000` will do as well.
+    names = names.str.replace(r"^(?:atac|ATAC|peaks?):|,", "", regex=True)
+    parts = names.str.replace(r":(?=\d+$)", "-", regex=True).str.extract(PEAK.pattern)
     peaks = pd.DataFrame({"start": parts[1].astype(float), "end": parts[2].astype(float)})
-    valid = peaks["start"] <= peaks["end"]
+    valid = (peaks["start"] <= peaks["end"]) & (peaks["end"] < 1e11)
     return peaks.assign(chrom=chromosomes(parts[0].fillna("")).where(valid))[["chrom", "start", "end"]]
 
 
