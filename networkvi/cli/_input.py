@@ -16,6 +16,7 @@ from anndata.io import read_elem, sparse_dataset
 from mudata import MuData
 
 from networkvi._memory import available_bytes, check_fits
+from networkvi._messages import listed
 from networkvi.cli import _tenx
 from networkvi.cli._options import Options
 from networkvi.cli._output import is_zarr
@@ -65,9 +66,7 @@ def _open_store(store: Any, path: Path, options: Options) -> Input:
         check_fits(2 * size, f"Reading {path}", "Save it as .h5ad, which can be streamed.")
         return Input(_tenx.read_h5(path))
     if "obs" not in store or "var" not in store:
-        raise ValueError(
-            f"{path} holds no AnnData, MuData or 10x matrix: it has {', '.join(list(store)[:10])}."
-        )
+        raise ValueError(f"{path} holds no AnnData, MuData or 10x matrix: it has {listed(store)}.")
     if options.stream or size > min(_MAX_IN_MEMORY, available_bytes() / 2):
         return Input(_lazy_mudata(store, options) if "mod" in store else _lazy(store, options), store)
     if "mod" in store:

@@ -1,25 +1,12 @@
 """The entry point: progress and warnings on stderr, and every error as one line."""
 
 import logging
-import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from networkvi.cli._options import parse
-
-# The library's messages name its own arguments; here the remedy is a flag.
-_FLAGS = {
-    r"pass (?:layer=|its rna_layer, protein_layer or atac_layer as )": "pass --layer ",
-    r"allow_fractions=True": "--allow-fractions",
-    r"prior=networkvi\.prior\.gene_ontology\('mouse'.*?'mgi\.gaf\.gz'\)": "--prior go-basic.obo mgi.gaf.gz",
-    r"prior=networkvi\.prior\.gene_ontology\(\)": "a human --prior, or none",
-    r" Pass infer_panels=False.*": "",
-    r"gene_table=": "--gene-table",
-    r"feature_genes=read_peak_annotation\(path\)": "--peak-annotation",
-    r"use \S+\.raw\.to_adata\(\)": "save adata.raw.to_adata() as the input",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,15 +28,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.debug:
             raise
         is_ours = isinstance(error, ValueError | OSError | MemoryError | FloatingPointError) and str(error)
-        _say("error", error if is_ours else f"{type(error).__name__}: {error} (--debug shows where)")
+        message = error if is_ours else f"{type(error).__name__}: {error} (--debug shows where)"
+        _say("error", message, *getattr(error, "__notes__", ()))
         return 1
     return 0
 
 
-def _say(kind: str, message: object) -> None:
-    text = " ".join(str(message).split())
-    for argument, flag in _FLAGS.items():
-        text = re.sub(argument, flag, text)
+def _say(kind: str, *parts: object) -> None:
+    text = " ".join(" ".join(map(str, parts)).split())
     print(f"networkvi: {kind}: {text}", file=sys.stderr)
 
 

@@ -1,6 +1,5 @@
 """The output folder: its names, and the checks that keep inputs safe."""
 
-import glob
 import tempfile
 from pathlib import Path
 
@@ -13,6 +12,7 @@ TABLE = "differential_terms.csv"
 REPORT = "report.html"
 CHECKPOINTS = "checkpoints"
 _FILES = (*ANNOTATED, *ACTIVITIES.values(), f"{MODEL}/model.pt", TABLE, REPORT)
+WRITTEN = (*_FILES, f"{CHECKPOINTS}/*/last.ckpt")
 
 
 def check_paths(options: Options) -> None:
@@ -35,13 +35,6 @@ def check_paths(options: Options) -> None:
 
 def is_zarr(path: Path) -> bool:
     return (path / ".zgroup").exists() or (path / "zarr.json").exists()
-
-
-def remove_scratch(out: Path) -> None:
-    """Remove the half-written files of a run that was killed."""
-    for name in map(Path, (*_FILES, f"{CHECKPOINTS}/*/last.ckpt")):
-        for path in out.glob(str(name.with_name(f".{'[0-9a-f]' * 8}.{glob.escape(name.name)}"))):
-            path.unlink()
 
 
 def remove_stale(out: Path, written: list[str], checkpoints: Path) -> None:

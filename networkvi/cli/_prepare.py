@@ -1,14 +1,15 @@
 """From opened data to an untrained model. Whatever can be refused is refused here, before training."""
 
-import hashlib
-import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from mudata import MuData
 
 from networkvi import __version__
+from networkvi._files import fingerprint
 from networkvi._messages import unknown
 from networkvi.cli._features import Survey, survey
 from networkvi.cli._options import Options
@@ -23,6 +24,11 @@ from networkvi.model import NETWORKVI
 logger = logging.getLogger(__name__)
 
 _MIN_CELLS = 50
+_COUNT_FLAGS = "--layer NAME reads counts from a layer, and --allow-fractions accepts corrected counts"
+_PRIOR_FLAGS = (
+    "--prior sets the prior (for mouse, --prior go-basic.obo mgi.gaf.gz), --gene-table adds gene names and "
+    "coordinates, and --peak-annotation links peaks to genes"
+)
 
 
 def prepare(data: Data, options: Options) -> tuple[NETWORKVI, str]:
@@ -47,19 +53,26 @@ def prepare(data: Data, options: Options) -> tuple[NETWORKVI, str]:
         arguments["protein_expression_obsm_key"] = setup.protein_obsm_key
         arguments["protein_names_uns_key"] = setup.protein_names_uns_key
         NETWORKVI.setup_anndata(data, layer=options.layer, **arguments)
-    model = NETWORKVI(data, **prior)
+    with _advising(_PRIOR_FLAGS):
+        model = NETWORKVI(data, **prior)
     if not any(len(wiring.term_ids) for wiring in model.prior.values()):
         raise ValueError("No feature reaches a term of the prior, so there would be nothing to report.")
 
-    digest = hashlib.sha256(
-        json.dumps([__version__, options.seed, options.max_epochs, options.devices]).encode()
-    )
-    digest.update(batches.tobytes())
+    parts = [[__version__, options.seed, options.max_epochs, options.devices], batches.tobytes()]
     for name, wiring in model.prior.items():
         logger.info("%r", wiring)
-        digest.update(surveys[name].totals.tobytes())
-        digest.update(json.dumps(wiring.to_arrays(), default=np.ndarray.tolist).encode())
-    return model, digest.hexdigest()[:12]
+        parts += [surveys[name].totals.tobytes(), wiring.to_arrays()]
+    return model, fingerprint(*parts)[:12]
+
+
+@contextmanager
+def _advising(flags: str) -> Iterator[None]:
+    """The library's errors name its own arguments, so add the flags that bear on this step."""
+    try:
+        yield
+    except ValueError as error:
+        error.add_note(f"On the command line, {flags}.")
+        raise
 
 
 def _setup(data: Data, options: Options) -> Setup:
@@ -118,7 +131,8 @@ def _choose_features(
         rows, own = rows_of(data, table.mod), np.zeros(table.owner.n_obs, dtype=np.int64)
         own[rows[rows >= 0]] = batches[rows >= 0]
         n_top = options.n_genes if name == "rna" else options.n_peaks
-        surveys[name] = found = survey(table, name, own, n_top, allow_fractions=options.allow_fractions)
+        with _advising(_COUNT_FLAGS):
+            surveys[name] = found = survey(table, name, own, n_top, allow_fractions=options.allow_fractions)
         has_counts |= (rows >= 0) & found.has_counts[rows]
         if not (name == "protein" and options.protein_key):
             table.owner.var.iloc[table.columns, table.owner.var.columns.get_loc(FEATURE)] = found.keep

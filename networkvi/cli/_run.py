@@ -8,7 +8,8 @@ import pandas as pd
 import scvi
 from mudata import MuData
 
-from networkvi.cli import _layout, _output
+from networkvi._files import remove_scratch
+from networkvi.cli import _map, _output
 from networkvi.cli._input import open_input
 from networkvi.cli._options import Options
 from networkvi.cli._prepare import prepare
@@ -37,14 +38,14 @@ def run(options: Options) -> None:
         model.train(options.max_epochs, devices=devices, checkpoint_dir=checkpoints)
         if launched_world() and int(os.environ.get("RANK", os.environ.get("SLURM_PROCID", 0))):
             return
-        _output.remove_scratch(out)
+        remove_scratch(out, _output.WRITTEN)
         model.save(out / _output.MODEL, overwrite=True)
 
         logger.info("Mapping the latent space.")
         data.obsm[LATENT] = latent = model.get_latent_representation()
-        data.obsm[UMAP] = _layout.embed(latent, options.seed)
+        data.obsm[UMAP] = _map.embed(latent, options.seed)
         if options.groupby is None:
-            data.obs[CLUSTER] = _layout.cluster(latent, options.seed)
+            data.obs[CLUSTER] = _map.cluster(latent, options.seed)
 
         logger.info("Comparing groups, and writing the results.")
         written = []

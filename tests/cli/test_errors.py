@@ -67,7 +67,7 @@ def test_wrong_keys_and_counts_are_refused_before_training(refusal, adata, tmp_p
 def test_normalised_counts_point_to_the_flag(refusal, adata, tmp_path):
     adata.layers["counts"], adata.X = adata.X, adata.X.log1p()
     adata.write_h5ad(tmp_path / "in.h5ad")
-    assert refusal(tmp_path / "in.h5ad").endswith("pass --layer 'counts'.")
+    assert re.search(r"layers\['counts'\] is.*command line, --layer NAME", refusal(tmp_path / "in.h5ad"))
 
 
 def test_mouse_genes_point_to_the_flag(refusal, tmp_path):
@@ -75,7 +75,7 @@ def test_mouse_genes_point_to_the_flag(refusal, tmp_path):
 
     genes = pd.DataFrame(index=ifnb().var_names[:500].str.capitalize())
     AnnData(np.ones((60, 500), dtype=np.float32), var=genes).write_h5ad(tmp_path / "in.h5ad")
-    assert "Pass --prior go-basic.obo mgi.gaf.gz" in refusal(tmp_path / "in.h5ad")
+    assert "--prior go-basic.obo mgi.gaf.gz" in refusal(tmp_path / "in.h5ad")
 
 
 def test_files_that_are_not_data(refusal, adata, tmp_path):
@@ -87,7 +87,7 @@ def test_files_that_are_not_data(refusal, adata, tmp_path):
         assert "is not an .h5ad" in refusal(path)
     with h5py.File(path, "w") as file:
         file["other"] = [1]
-    assert "holds no AnnData, MuData or 10x matrix: it has other" in refusal(path)
+    assert "holds no AnnData, MuData or 10x matrix: it has 'other'" in refusal(path)
     assert "should hold one matrix.mtx" in refusal(tmp_path)
     assert "Cannot write to the folder" in refusal(path, "--out", path / "below")
 
