@@ -1,8 +1,6 @@
 """Cell Ranger's outputs."""
 
-import gzip
 import re
-import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterable
@@ -15,8 +13,8 @@ import scipy.sparse as sp
 from anndata import AnnData
 from mudata import MuData
 
+from networkvi._messages import listed
 from networkvi.data._tables import Data, modality_named
-from networkvi.prior._text import read_rows
 
 _PARTS = {
     "matrix.mtx": r"matrix\.mtx",
@@ -51,12 +49,10 @@ def read_folder(folder: Path) -> Data:
 def read_archive(path: Path) -> Data:
     """An mtx folder in a tar archive."""
     with tarfile.open(path) as archive, tempfile.TemporaryDirectory(prefix="networkvi-") as scratch:
-        members = {member.name: member for member in archive if member.isfile()}
-        copies = []
-        for name in _find(members, path):
-            copies.append(Path(scratch, PurePosixPath(name).name))
-            with archive.extractfile(members[name]) as source, copies[-1].open("wb") as copy:  # type: ignore[union-attr]
-                shutil.copyfileobj(source, copy)
+        names = _find((member.name for member in archive if member.isfile()), path)
+        copies = [Path(scratch, PurePosixPath(name).name) for name in names]
+        for name, copy in zip(names, copies, strict=True):
+            archive.makefile(archive.getmember(name), copy)
         return _read_mtx(*copies)
 
 
@@ -69,7 +65,7 @@ def _find(names: Iterable[str], where: Path) -> list[str]:
             name.removesuffix(".gz"): name for name in visible if re.search(rf"({pattern})(\.gz)?$", name)
         }
         if len(found) != 1:
-            has = f"several ({', '.join(list(found)[:3])})" if found else "none"
+            has = f"several ({listed(found)})" if found else "none"
             raise ValueError(
                 f"{where} should hold one {part} or {part}.gz, and has {has}: name the folder of one "
                 "matrix, such as filtered_feature_bc_matrix."
@@ -79,47 +75,44 @@ def _find(names: Iterable[str], where: Path) -> list[str]:
 
 
 def _read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
-    with matrix.open("rb") as file:
-        is_gzipped = file.read(2) == b"\x1f\x8b"
-    with gzip.open(matrix) if is_gzipped else matrix.open("rb") as stream:
-        try:
-            counts = sp.csr_matrix(scipy.io.mmread(stream).T)
-        except ValueError as error:
-            raise ValueError(f"{matrix.name} is damaged or not a Matrix Market file ({error}).") from None
+    try:
+        counts = sp.csr_matrix(scipy.io.mmread(matrix).T)
+    except ValueError as error:
+        raise ValueError(f"{matrix.name} is damaged or not a Matrix Market file ({error}).") from None
     cells, rows = _rows(barcodes, counts.shape[0]), _rows(features, counts.shape[1])
-    if ".bed" in features.suffixes and len(rows[0]) > 2:
-        var = pd.DataFrame({"feature_types": "Peaks"}, index=["{}:{}-{}".format(*row) for row in rows])
+    if ".bed" in features.suffixes and 2 in rows:
+        var = pd.DataFrame({"feature_types": "Peaks"}, index=list(rows[0] + ":" + rows[1] + "-" + rows[2]))
     else:
-        var = pd.DataFrame({"gene_ids": [row[0] for row in rows]}, index=[row[:2][-1] for row in rows])
-        if len(rows[0]) > 2:
-            if not any(map(modality_named, {row[2] for row in rows})):
+        var = pd.DataFrame({"gene_ids": list(rows[0])}, index=list(rows.get(1, rows[0])))
+        if 2 in rows:
+            if not any(map(modality_named, rows[2].unique())):
                 raise ValueError(
                     f"{features.name} should hold an ID, a name and a type such as Gene Expression on each "
-                    f"line, but it starts with {', '.join(rows[0])}."
+                    f"line, but it starts with {listed(rows.iloc[0])}."
                 )
-            var["feature_types"] = [row[2] for row in rows]
-        if len(rows[0]) > 5:
-            var["interval"] = ["{}:{}-{}".format(*row[3:6]) if all(row[3:6]) else "NA" for row in rows]
-    return _by_type(AnnData(counts, pd.DataFrame(index=[row[0] for row in cells]), var))
+            var["feature_types"] = list(rows[2])
+        if 5 in rows:
+            var["interval"] = ["{}:{}-{}".format(*row) if all(row) else "NA" for row in rows.values[:, 3:6]]
+    return _by_type(AnnData(counts, pd.DataFrame(index=list(cells[0])), var))
 
 
-def _rows(path: Path, n_expected: int) -> list[list[str]]:
-    # Cell Ranger writes tabs; a spreadsheet may have saved the file with commas or semicolons.
-    delimiter = "\t"
-    rows = list(read_rows(path, bool, "a list of names", delimiters=delimiter))
-    for other in ",;":
-        if all(len(row) == 1 and other in row[0] for _, row in rows):
-            rows = list(read_rows(path, bool, "a list of names", delimiters=other))
+def _rows(path: Path, n_expected: int) -> pd.DataFrame:
+    """A list of barcodes or features, without blank rows or blank columns at the end."""
+    try:
+        rows = pd.read_csv(path, sep="\t", header=None, dtype=str, na_filter=False).map(str.strip)
+    except ValueError as error:
+        raise ValueError(f"{path.name} is not UTF-8 text with tabs between its columns ({error}).") from None
+    rows = rows.loc[(rows != "").any(axis=1), (rows != "").any().iloc[::-1].cummax().iloc[::-1]]
     if len(rows) != n_expected:
         raise ValueError(
             f"{path.name} has {len(rows):,} rows, but the matrix has {n_expected:,}: the files must come "
             "from one run, and have no header."
         )
-    width = max((at + 1 for _, row in rows for at, cell in enumerate(row) if cell), default=1)
-    for number, row in rows:
-        if len(row) < min(width, 3) or not all(row[: min(width, 3)]):
-            raise ValueError(f"{path.name}, line {number}: a field is missing.")
-    return [(row + [""] * width)[:width] for _, row in rows]
+    if rows.shape[1] == 1 and rows[0].str.contains("[,;]").all():
+        raise ValueError(f"{path.name} starts with {rows.iloc[0, 0]!r}: separate its columns with tabs.")
+    if (gaps := (rows.iloc[:, :3] == "").any(axis=1)).any():
+        raise ValueError(f"{path.name}, row {gaps.idxmax() + 1}: a field is missing.")
+    return rows
 
 
 def _by_type(adata: AnnData) -> Data:

@@ -1,6 +1,7 @@
 """Counts."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +58,10 @@ def pbmc_cite_seq(*, folder: Folder = None) -> MuData:
         second, labels = anndata.read_h5ad(paths[1]), first.obs["cell_type"].copy()
     else:
         first, second = (
-            anndata.read_h5ad(download("totalvi", f"pbmc_{run}_protein_v3.h5ad")) for run in ("10k", "5k")
+            download("totalvi", f"pbmc_{run}_protein_v3.h5ad", anndata.read_h5ad) for run in ("10k", "5k")
         )
         protein = _counts(first.obsm["protein_expression"], first.obs_names, first.uns["protein_names"])
-        labels = pd.read_csv(download("bremsc", "truth_10X10k.csv"), index_col="Barcode")["trueType"]
+        labels = download("bremsc", "truth_10X10k.csv", partial(pd.read_csv, index_col="Barcode"))["trueType"]
     # The two runs share some barcodes.
     for run, part in (("10k", first), ("10k", protein), ("5k", second)):
         part.obs_names = [f"{run}_{barcode}" for barcode in part.obs_names]
@@ -109,13 +110,9 @@ def mouse_cortex_multiome(*, mosaic: bool = False, folder: Folder = None) -> MuD
 
 
 def _from_geo(assay: str, features: str) -> AnnData:
-    cells, names = (
-        pd.read_csv(
-            download("snare", f"{_SNARE}_{assay}.{part}.tsv.gz"), sep="\t", header=None, na_filter=False
-        )[0]
-        for part in ("barcodes", features)
-    )
-    return _counts(scipy.io.mmread(download("snare", f"{_SNARE}_{assay}.counts.mtx.gz")).T, cells, names)
+    stem, read = f"{_SNARE}_{assay}", partial(pd.read_csv, sep="\t", header=None, na_filter=False)
+    cells, names = (download("snare", f"{stem}.{part}.tsv.gz", read)[0] for part in ("barcodes", features))
+    return _counts(download("snare", f"{stem}.counts.mtx.gz", scipy.io.mmread).T, cells, names)
 
 
 def _sparse(matrix: Any) -> sp.csr_matrix:

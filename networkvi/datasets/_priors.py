@@ -1,5 +1,7 @@
 """Priors beyond the bundled one."""
 
+from functools import partial
+
 from networkvi import prior
 from networkvi.datasets._sources import Folder, download, local_files, unzipped
 
@@ -34,8 +36,8 @@ def mouse_genes(*, folder: Folder = None) -> prior.GeneTable:
         Ensembl's GTF file is downloaded.
     """
     paths = local_files(folder, "priors/mouse_GRCm38_mm10_ensembl90.tsv.gz")
-    path = paths[0] if paths else download("ensembl", "Mus_musculus.GRCm38.90.gtf.gz")
-    return prior.read_genes(path, genome="mm10")
+    read = partial(prior.read_genes, genome="mm10")
+    return read(paths[0]) if paths else download("ensembl", "Mus_musculus.GRCm38.90.gtf.gz", read)
 
 
 def reactome(*, folder: Folder = None) -> prior.Prior:
@@ -51,7 +53,7 @@ def reactome(*, folder: Folder = None) -> prior.Prior:
     """
     names = "ReactomePathways.gmt", "ReactomePathwaysRelation.txt", "ReactomePathways.txt"
     gene_sets, relations, titles = local_files(folder, *(f"priors/{name}.gz" for name in names)) or [
-        unzipped(download("reactome", f"{names[0]}.zip"), names[0]),
+        download("reactome", f"{names[0]}.zip", partial(unzipped, names[0])),
         *(download("reactome", name) for name in names[1:]),
     ]
     return prior.read_reactome(gene_sets, relations, titles, organism="human")
@@ -69,5 +71,5 @@ def gm12878_tads(*, folder: Folder = None) -> prior.Domains:
         calls on the Hi-C data of Rao et al. (2014) are downloaded, whose borders may differ.
     """
     paths = local_files(folder, "priors/GM12878_hg38_fine.bed.gz")
-    path = paths[0] if paths else unzipped(download("3dgenome", "hg38.TADs.zip"), "GM12878_Rao")
+    path = paths[0] if paths else download("3dgenome", "hg38.TADs.zip", partial(unzipped, "GM12878_Rao"))
     return prior.read_tads(path, genome="hg38")

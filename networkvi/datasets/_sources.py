@@ -1,12 +1,11 @@
 """Where files come from: the user's folder, or a cached download."""
 
 import os
-import shutil
-import zipfile
-from pathlib import Path, PurePosixPath
-from urllib.parse import urlsplit
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
-from networkvi._files import atomic_path
+from networkvi import prior
 
 Folder = str | os.PathLike[str] | None
 
@@ -32,39 +31,16 @@ def local_files(folder: Folder, *names: str) -> list[Path]:
     return paths
 
 
-def download(home: str, name: str) -> Path:
-    """A file from one of `HOMES`. Only a whole download reaches the cache."""
+def download(home: str, name: str, read: Callable[[Path], Any] = Path) -> Any:
+    """A file from one of `HOMES`, as `read` gives it."""
+    return prior.download(f"{HOMES[home]}/{name}", f"{home}/{name}", read)
+
+
+def unzipped(prefix: str, archive: Path) -> Path:
+    """The archive's first member whose name starts with `prefix`."""
     import pooch
 
-    url, path = f"{HOMES[home]}/{name}", Path(pooch.os_cache("networkvi")) / home / name
-    if not path.exists():
-        try:
-            with atomic_path(path) as scratch:
-                pooch.HTTPDownloader(progressbar=True, timeout=60)(url, str(scratch), None)
-                with scratch.open("rb") as file:
-                    start = file.read(256).lstrip().lower()
-                if not start or start.startswith((b"<!doctype", b"<html", b"<?xml")):
-                    raise OSError(f"{urlsplit(url).netloc} sent a web page or nothing")
-        except OSError as error:
-            raise OSError(f"Could not download {url} ({error}). Save it yourself as {path}.") from None
-    return path
-
-
-def unzipped(archive: Path, prefix: str) -> Path:
-    """The first member whose name starts with `prefix`, kept beside the archive."""
-    try:
-        with zipfile.ZipFile(archive) as members:
-            names = sorted(name for name in members.namelist() if PurePosixPath(name).name.startswith(prefix))
-            if not names:
-                raise ValueError(f"{archive} holds no file named {prefix}*: its publisher has changed it.")
-            path = archive.with_name(PurePosixPath(names[0]).name)
-            if not path.exists():
-                with (
-                    atomic_path(path) as scratch,
-                    members.open(names[0]) as source,
-                    scratch.open("wb") as file,
-                ):
-                    shutil.copyfileobj(source, file)
-    except zipfile.BadZipFile as error:
-        raise ValueError(f"{archive} is damaged ({error}): delete it to download it again.") from None
-    return path
+    members = map(Path, pooch.Unzip()(str(archive), "fetch", None))
+    if not (found := [path for path in members if path.name.startswith(prefix)]):
+        raise ValueError(f"it holds no file named {prefix}*")
+    return min(found)

@@ -1,5 +1,6 @@
 """Prior knowledge: ontologies, gene names, and how features attach to them."""
 
+from networkvi.prior._download import download as download
 from networkvi.prior._gene_sets import from_edges, read_gmt, read_reactome
 from networkvi.prior._genes import GeneTable, read_genes
 from networkvi.prior._go import gene_ontology, read_go

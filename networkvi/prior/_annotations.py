@@ -9,6 +9,7 @@ from sys import intern
 import numpy as np
 import pandas as pd
 
+from networkvi._messages import listed
 from networkvi.prior import _dag
 from networkvi.prior._genes import ENSEMBL, NAME_COLUMNS, bare_id
 from networkvi.prior._prior import organism_name
@@ -60,7 +61,11 @@ def read_annotations(paths: Sequence[PathLike], organism: str) -> Annotations:
     if not rows:
         raise ValueError(
             f"{', '.join(map(str, paths))}: no annotations"
-            + (f" for organism={organism!r}; found {sorted(set(taxa.values()))[:5]}." if organism else ".")
+            + (
+                f" for organism={organism!r}; found {listed(sorted(set(taxa.values())))}."
+                if organism
+                else "."
+            )
         )
     frame = pd.DataFrame(rows, columns=["gene", "term", "evidence"])
     # One file may key a gene by its Ensembl ID, and another by its symbol.

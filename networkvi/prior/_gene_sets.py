@@ -19,7 +19,6 @@ from networkvi.prior._text import (
     first_of,
     label,
     numbers,
-    read_lines,
     read_rows,
     read_table,
     require_values,
@@ -178,17 +177,10 @@ def _case_clash(terms: Collection[str], children: Iterable[str]) -> tuple[str, s
 
 def _gene_sets(path: PathLike) -> tuple[dict[str, str], list[tuple[str, str]]]:
     """Names by ID, and (gene, term) pairs."""
-    # Names and descriptions hold spaces and commas, so the delimiter is the one most lines have twice.
-    lines = [line for _, line in read_lines(path)]
-    delimiter = max(
-        "\t;,", key=lambda d: (sum(x.count(d) > 1 for x in lines), sum(x.count(d) for x in lines))
-    )
     terms: dict[str, str] = {}
     members: list[tuple[str, str]] = []
     expected = "a name, a description and genes, separated by tabs"
-    for number, cells in read_rows(
-        path, lambda c: any(c[2:]) and c[0][:1] != "#", expected, delimiters=delimiter
-    ):
+    for number, cells in read_rows(path, lambda c: any(c[2:]) and c[0][:1] != "#", expected, delimiters="\t"):
         if len(cells) < 2 or not cells[0]:
             raise ValueError(f"{path}, line {number}: expected {expected}. Is the file truncated?")
         id_ = cells[1] if re.fullmatch(r"R-[A-Z]{3}-\d+|GO:\d+", cells[1]) else cells[0]

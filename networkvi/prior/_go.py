@@ -1,6 +1,8 @@
 """The Gene Ontology as a prior."""
 
+import hashlib
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -11,12 +13,18 @@ import pandas as pd
 from networkvi.prior import _snapshot
 from networkvi.prior._annotations import Annotations, read_annotations
 from networkvi.prior._catalog import guess_organism
-from networkvi.prior._download import RELEASES, fetch_release
+from networkvi.prior._download import download
 from networkvi.prior._genes import NAME_COLUMNS, human_genes
 from networkvi.prior._obo import Ontology, read_obo
 from networkvi.prior._prior import Prior, TermLimits, assemble, organism_name
 from networkvi.prior._text import PathLike, counted, file_stem
 
+RELEASES = "https://release.geneontology.org"
+# GO renamed its annotation files in 2026.
+_ANNOTATIONS = {
+    "human": ("goa_human.gaf.gz", "gaf/HUMAN-uniprot.gaf.gz"),
+    "mouse": ("mgi.gaf.gz", "gaf/MOUSE-mod.gaf.gz"),
+}
 _NAMESPACES = {"BP": "biological_process", "MF": "molecular_function", "CC": "cellular_component"}
 _EVIDENCE = frozenset(
     {"EXP", "IDA", "IPI", "IMP", "IGI", "IEP", "HTP", "HDA", "HMP", "HGI", "HEP", "IBA", "IBD"}
@@ -75,13 +83,8 @@ def gene_ontology(
                 "gene_ontology('mouse', release='2024-01-17'), or use read_go('go-basic.obo', 'mgi.gaf.gz')."
             )
         return _build(*_bundled(), "Gene Ontology", "the bundled snapshot", namespace, *codes, limits)
-    obo, gaf = fetch_release(organism, str(release), cache_dir, url)
-    try:
-        ontology, annotations = read_obo(obo), read_annotations([gaf], organism)
-    except ValueError as error:
-        raise ValueError(f"{error} Delete {obo.parent} to download the release again.") from None
-    ontology.release = str(release)
-    return _build(ontology, annotations, "Gene Ontology", str(obo), namespace, *codes, limits)
+    ontology, annotations = _release(organism, str(release), cache_dir, url)
+    return _build(ontology, annotations, "Gene Ontology", f"release {release}", namespace, *codes, limits)
 
 
 def read_go(
@@ -132,6 +135,24 @@ def _codes(evidence: str | Collection[str] | None) -> set[str] | None:
     if unknown := codes - _EVIDENCE:
         raise ValueError(f"Unknown evidence codes {sorted(unknown)}: use {', '.join(sorted(_EVIDENCE))}.")
     return codes
+
+
+def _release(organism: str, date: str, cache_dir: PathLike | None, url: str) -> tuple[Ontology, Annotations]:
+    if not re.fullmatch(r"\d{4}-\d{2}-\d{2}", date):
+        raise ValueError(f"release is {date!r}: pass a date listed at {url}, such as '2024-01-17'.")
+    mirror = "" if url == RELEASES else "-" + hashlib.sha256(url.encode()).hexdigest()[:8]
+    base, folder = f"{url.rstrip('/')}/{date}", f"go-{date}{mirror}"
+    ontology = download(f"{base}/ontology/go-basic.obo", f"{folder}/go-basic.obo", read_obo, cache_dir)
+    gaf, failures = f"{folder}/{organism}.gaf.gz", []
+    for name in _ANNOTATIONS[organism]:
+        try:
+            rows = download(
+                f"{base}/annotations/{name}", gaf, lambda path: read_annotations([path], organism), cache_dir
+            )
+            return replace(ontology, release=date), rows
+        except OSError as error:
+            failures.append(str(error))
+    raise OSError(" ".join(failures))
 
 
 def _bundled() -> tuple[Ontology, Annotations]:

@@ -21,6 +21,7 @@ from networkvi.prior._text import (
     positions,
     read_rows,
     read_table,
+    refuse,
     require_values,
 )
 
@@ -199,8 +200,8 @@ def _has_ends(header: set[str]) -> bool:
 def _weights(column: pd.Series, where: str) -> np.ndarray:
     values = numbers(column, where)
     if column.name == "combinedscore" and values.max(initial=0) > 1:
-        # On STRING's scale of whole numbers, 1.000 is a thousand.
-        return np.where(column.isin(["1.000", "1,000"]), 1000, values)
+        # Among STRING's scores of up to 1,000, this could be the least or the greatest.
+        refuse(column, column.isin(["1.000", "1,000"]), where)
     return values
 
 

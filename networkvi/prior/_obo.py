@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from networkvi.prior import _dag
-from networkvi.prior._text import PathLike, read_lines
+from networkvi.prior._text import PathLike, read_lines, wrong_format
 
 _TAGS = frozenset({"id", "name", "namespace", "is_a", "relationship", "alt_id", "is_obsolete", "replaced_by"})
 _TRAILER = re.compile(r"\s+(?:! .*|\{[^{}]*=[^{}]*\}\s*(?:!.*)?)$")
@@ -57,7 +57,7 @@ def read_obo(path: PathLike) -> Ontology:
                 f"{path}, line {number}: {line[:60]!r} is not 'tag: value'. Is the file truncated?"
             )
     if not stanzas:
-        raise ValueError(f"{path} has no [Term]: pass an ontology in OBO format, such as go-basic.obo.")
+        raise wrong_format(path, "an OBO ontology with a [Term], such as go-basic.obo")
 
     ontology = Ontology(release=header.get("data-version", "").removeprefix("releases/"))
     for number, tags in stanzas:

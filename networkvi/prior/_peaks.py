@@ -73,15 +73,11 @@ def read_peak_annotation(path: PathLike | pd.DataFrame) -> PeakAnnotation:
     if not rows:
         raise ValueError(f"{where} links no peak to a gene: export it again.")
     links = pd.DataFrame(rows, columns=["line", "gene", "distance", "kind"]).set_index("line")
-    distance = np.abs(_distances(links["distance"], where))
+    distance = np.abs(numbers(links["distance"], where, large=True))
     kind = links["kind"].str.lower().to_numpy()
     frame = peaks.loc[links.index].reset_index(drop=True).astype({"start": np.int64, "end": np.int64})
     weight = np.where(kind == "promoter", 1, _weight(distance))
     return PeakAnnotation(frame.assign(gene=links["gene"].to_numpy(), weight=weight, kind=kind))
-
-
-def _distances(column: pd.Series, where: str) -> np.ndarray:
-    return numbers(column.str.replace(r"[,.'\s](?=\d{3}(?!\d))", "", regex=True), where)
 
 
 def _weight(distance: np.ndarray) -> np.ndarray:

@@ -2,16 +2,14 @@
 
 import csv
 import gzip
-import io
-import json
 import os
 import re
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -19,78 +17,63 @@ import pandas as pd
 from networkvi.prior import _dag
 
 PathLike = str | os.PathLike[str]
-Row = tuple[int, list[str]]
 
 MISSING = frozenset({"", "-", "NA", "N/A", "#N/A", "NaN", "nan", "None", "NULL", "null", "<NA>"})
-_DELIMITERS = "\t,;| "
+_PLAIN = "a plain number with no thousands separator, such as 1200 or 1.2"
 _HEAD = 100  # lines searched for a header
 
 
 def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
-    """Numbered non-blank lines of a plain or gzipped text file."""
-    empty = True
-    with ExitStack() as stack:
-        raw: io.BufferedReader | gzip.GzipFile = stack.enter_context(Path(path).expanduser().open("rb"))
-        try:
-            if raw.peek(2).startswith(b"\x1f\x8b"):
-                raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
-            start = raw.peek(4)[:4]
-            if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-                raise ValueError(f"{path} is a zip archive or a workbook: unpack it, or save it as CSV.")
-            text = stack.enter_context(io.TextIOWrapper(raw, json.detect_encoding(start), errors="replace"))
+    """Numbered non-blank lines of a UTF-8 file, which is gzipped if its name ends in `.gz`."""
+    file, empty = Path(path).expanduser(), True
+    opener: Callable[..., TextIO] = gzip.open if file.suffix.lower() == ".gz" else open
+    try:
+        # A stray byte in a description does no harm; the readers refuse one in a name.
+        with opener(file, "rt", encoding="utf-8-sig", errors="replace") as text:
             for number, line in enumerate(text, 1):
-                line = line.replace("\0", "")
-                if not line.isascii():
-                    line = unicodedata.normalize("NFC", line).replace("\N{NO-BREAK SPACE}", " ")
-                if not line or line.isspace():
-                    continue
-                if empty and line.lstrip().lower().startswith(("<!doctype", "<html", "<?xml", "<head")):
+                if "\0" in line:
                     raise ValueError(
-                        f"{path}, line {number}: this is an HTML or XML page, not the data. "
-                        "Download the raw file again."
+                        f"{path}, line {number}: {line[:20]!r} is not UTF-8 text. Save a workbook or UTF-16 "
+                        "text as UTF-8, unpack an archive, or end a gzipped file's name in .gz."
                     )
-                empty = False
-                yield number, line.rstrip("\n")
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{path} is truncated or damaged ({error}): download it again.") from None
+                if not line.isspace():
+                    empty = False
+                    # Names that look the same must be the same.
+                    yield number, unicodedata.normalize("NFC", line.rstrip("\n")).replace("\xa0", " ")
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        fix = "download it again or, if it is plain text, take .gz off its name"
+        raise ValueError(f"{path} is truncated or not gzipped ({error}): {fix}.") from None
     if empty:
         raise ValueError(f"{path} is empty: download or export it again.")
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        line = line.replace("\t", " ").strip()
-    if '"' in line:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    else:
-        cells = line.split(None if delimiter == " " else delimiter)
-    return [cell.strip() for cell in cells]
+def read_rows(
+    path: PathLike, is_first: Callable[[list[str]], bool], expected: str, *, delimiters: str = "\t,;| "
+) -> Iterator[tuple[int, list[str]]]:
+    """Rows from the first line that `is_first` accepts, split by the delimiter that it is accepted with."""
 
-
-def _rows(lines: Iterable[tuple[int, str]], delimiter: str, path: PathLike) -> Iterator[Row]:
-    for number, line in lines:
+    def cells(number: int, line: str, delimiter: str) -> list[str]:
+        # One line at a time, so that a stray quote cannot swallow the rows after it.
         try:
-            cells = _split(line, delimiter)
+            return [*map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))]
         except csv.Error as error:
             raise ValueError(f"{path}, line {number}: {error}. Check its quotes.") from None
-        if any(cells):
-            yield number, cells
 
-
-def read_rows(
-    path: PathLike, is_first: Callable[[list[str]], bool], expected: str, *, delimiters: str = _DELIMITERS
-) -> Iterator[Row]:
-    """Rows from the first line that `is_first` accepts, split by the delimiter that it is accepted with."""
     lines = read_lines(path)
-    head = list(islice(lines, _HEAD))
-    for position, line in enumerate(head):
-        for delimiter in delimiters:
-            if any(is_first(cells) for _, cells in _rows([line], delimiter, path)):
-                rows = _rows(chain(head[position:], lines), delimiter, path)
-                yield next(rows)
-                yield from (row for row in rows if not row[1][0].startswith("#") or row[1][0] in MISSING)
-                return
-    raise ValueError(f"{path}: expected {expected}, but line {head[0][0]} is {head[0][1][:80]!r}.")
+    for (number, line), delimiter in ((line, d) for line in islice(lines, _HEAD) for d in delimiters):
+        if is_first(first := cells(number, line, delimiter)):
+            yield number, first
+            for number, line in lines:
+                if any(row := cells(number, line, delimiter)) and (row[0][:1] != "#" or row[0] in MISSING):
+                    yield number, row
+            return
+    raise wrong_format(path, expected)
+
+
+def wrong_format(path: PathLike, expected: str) -> ValueError:
+    """The error for a file of another kind, which its first line gives away."""
+    number, line = next(read_lines(path))
+    return ValueError(f"{path}: expected {expected}, but line {number} is {line[:80]!r}.")
 
 
 def header_key(name: object) -> str:
@@ -166,29 +149,27 @@ def require_values(frame: pd.DataFrame, columns: Iterable[str], where: str) -> N
             raise ValueError(f"{where}, line {line}: {column} is not UTF-8 text. Save the file as UTF-8.")
 
 
-def numbers(column: pd.Series, where: str) -> np.ndarray:
-    """Finite floats, with a decimal point or comma."""
+def numbers(column: pd.Series, where: str, *, large: bool = False) -> np.ndarray:
+    """Finite floats, with a decimal point or comma. `large` values may well be in the thousands."""
     text = column.str.replace("\N{MINUS SIGN}", "-")
-    if (commas := text.str.contains(",").to_numpy(bool)).any():
-        # 1,000 is one or a thousand, unless another value shows which.
-        if text[commas].str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
-            _refuse(column, commas, where, "written with a decimal point and no thousands separator")
-        text = text.str.replace(",", ".")
-    values = pd.to_numeric(text, errors="coerce").to_numpy(float)
-    _refuse(column, ~np.isfinite(values), where, "a plain number")
+    # 1,000 is one or a thousand, unless another value shows a decimal comma. So is a large 1.000.
+    unclear = text.str.fullmatch(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
+    if large or unclear[commas := text.str.contains(",")].all():
+        refuse(column, unclear if large else commas, where)
+    values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(float)
+    refuse(column, ~np.isfinite(values), where)
     return values
 
 
 def positions(column: pd.Series, where: str) -> np.ndarray:
-    """Base-pair positions, with or without thousands separators."""
-    grouped = column.str.fullmatch(r"\d{1,3}([,.'\s]\d{3})+").astype(bool)
-    text = column.mask(grouped, column[grouped].str.replace(r"\D", "", regex=True))
-    values = pd.to_numeric(text, errors="coerce").to_numpy(float)
-    _refuse(column, ~((values >= 0) & (values < 2**36) & (values == np.floor(values))), where, "a position")
+    """Base-pair positions."""
+    values = numbers(column, where, large=True)
+    refuse(column, (values < 0) | (values >= 2**36) | (values % 1 > 0), where, "a position")
     return values.astype(np.int64)
 
 
-def _refuse(column: pd.Series, bad: np.ndarray, where: str, expected: str) -> None:
+def refuse(column: pd.Series, bad: np.ndarray | pd.Series, where: str, expected: str = _PLAIN) -> None:
+    """Name the first of a column's `bad` values, if it has any."""
     if bad.any():
         line, value = column.index[bad.argmax()], column.iloc[bad.argmax()]
         raise ValueError(f"{where}, line {line}: {column.name} is {value!r}; it must be {expected}.")

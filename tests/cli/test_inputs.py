@@ -54,7 +54,7 @@ def mtx_folder(folder, name, lines, *, prefix="", zipped=False):
     ("name", "lines", "options", "features"),
     [
         ("genes.tsv", ["E1\tA", "E2\tB", "E3\tA"], {}, ["A", "B", "A-1"]),
-        ("genes.tsv", ["\ufeffE1,A\r", "E2,B\r", "E3,C\r", ",\r"], {}, ["A", "B", "C"]),
+        ("genes.tsv", ["\ufeffE1\tA\r", "E2\tB\r", "E3\tC\r", "\t\r"], {}, ["A", "B", "C"]),
         ("features.tsv", ["A\t", "B\t", "C\t"], {"prefix": "GSM1_", "zipped": True}, ["A", "B", "C"]),
         ("peaks.bed", ["chr1\t1\t5", "chr1\t7\t9", "chr2\t1\t4"], {}, ["chr1:1-5", "chr1:7-9", "chr2:1-4"]),
     ],
@@ -78,6 +78,8 @@ def test_files_of_different_runs_are_refused(refusal, tmp_path):
     folder = mtx_folder(tmp_path / "matrix", "features.tsv", MULTIOME[:2])
     assert "features.tsv has 2 rows, but the matrix has 3" in refusal(folder)
     assert "an ID, a name and a type" in refusal(mtx_folder(folder, "features.tsv", ["A\tPeaks\tE1"] * 3))
+    assert "'E1,A': separate its columns" in refusal(mtx_folder(folder, "features.tsv", ["E1,A"] * 3))
+    assert "row 2: a field is missing" in refusal(mtx_folder(folder, "features.tsv", ["E\tA", "F", "G\tC"]))
     assert "has several" in refusal(mtx_folder(folder, "features.tsv", MULTIOME, prefix="other_"))
 
 

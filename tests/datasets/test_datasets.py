@@ -42,6 +42,7 @@ def home(tmp_path, monkeypatch):
         _sources, "HOMES", dict.fromkeys(_sources.HOMES, f"http://127.0.0.1:{server.server_port}")
     )
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("networkvi.prior._download._RETRIES", 0)
     monkeypatch.delenv("NETWORKVI_DATA", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield served
@@ -190,8 +191,15 @@ def test_a_download_is_cached(home):
 def test_a_failed_download_leaves_nothing_in_the_cache(home, name):
     (home / "page").write_text("<!DOCTYPE html><p>Sign in")
     with pytest.raises(OSError, match=f"Could not download .*{name}.*Save it yourself"):
-        _sources.download("reactome", name)
+        _sources.download("reactome", name, prior.read_gmt)
     assert not list((home.parent / "cache/reactome").iterdir())
+
+
+def test_a_page_in_place_of_an_archive_is_not_kept(home):
+    (home / "hg38.TADs.zip").write_text("<html>Sign in")
+    with pytest.raises(OSError, match="Could not download .*not a zip file"):
+        datasets.gm12878_tads()
+    assert not list((home.parent / "cache/3dgenome").iterdir())
 
 
 def test_a_named_folder_is_never_passed_over(tmp_path):

@@ -1,6 +1,7 @@
 import gzip
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,8 @@ OBO, GAF = "/2024-01-17/ontology/go-basic.obo", "/2024-01-17/annotations/goa_hum
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
+        if len(self.server.asked) <= self.server.n_busy:
+            return self.send_error(503)
         if self.path not in self.server.files:
             return self.send_error(404)
         body = self.server.files[self.path]
@@ -26,9 +29,10 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch, obo_text, gaf_row):
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.cut = [], set()
+        server.asked, server.cut, server.n_busy = [], set(), 0
         server.files = {OBO: obo_text.encode(), GAF: gzip.compress(gaf_row("P01730", "CD4", "GO:3").encode())}
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
@@ -88,24 +92,27 @@ def test_what_is_not_an_ontology_is_not_cached(server, fetch, tmp_path, body):
     assert cached(tmp_path) == []
 
 
-def test_a_download_has_its_name_only_once_it_is_whole(fetch, tmp_path, monkeypatch):
-    seen = []
+def test_a_busy_server_is_asked_again(server, fetch):
+    server.n_busy = 2
+    assert fetch().n_genes == 1
+    assert server.asked == [OBO, OBO, OBO, GAF]
 
-    def interrupt(path):
-        seen.extend(cached(tmp_path))
-        raise KeyboardInterrupt
 
-    monkeypatch.setattr("networkvi.prior._download.read_obo", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        fetch()
-    assert len(seen) == 1
-    assert "go-basic.obo" not in seen
-    assert cached(tmp_path) == []
+def test_files_in_the_cache_are_used_and_never_deleted(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("pooch.HTTPDownloader.__call__", lambda *_: pytest.fail("asked for a download"))
+    (folder := tmp_path / "go-2024-01-17").mkdir()
+    (folder / "go-basic.obo").write_bytes(server.files[OBO])
+    (folder / "human.gaf.gz").write_bytes(server.files[GAF])
+    assert gene_ontology(release="2024-01-17", cache_dir=tmp_path).n_genes == 1
+    (folder / "go-basic.obo").write_text("damaged")
+    with pytest.raises(ValueError, match="go-basic.obo.*Delete it"):
+        gene_ontology(release="2024-01-17", cache_dir=tmp_path)
+    assert cached(tmp_path) == ["go-basic.obo", "human.gaf.gz"]
 
 
 def test_a_wrong_release_is_named(server, fetch):
     with pytest.raises(ValueError, match="pass a date"):
         fetch(release="latest")
     assert server.asked == []
-    with pytest.raises(OSError, match="1999-01-01.*404.*read_go"):
+    with pytest.raises(OSError, match="1999-01-01.*404.*Save it yourself"):
         fetch(release="1999-01-01")

@@ -28,7 +28,6 @@ def gmt_rows(path):
         "My pathways, first draft\n\n" + TEXT,
         "\ufeff" + TEXT,
         TEXT.replace("t cell", "t\xa0cell", 1),
-        TEXT.replace("t cell", "t cell\0", 1),
     ],
 )
 def test_an_edge_table_reads_the_same_however_it_is_saved(write, edges_of, text):
@@ -60,7 +59,8 @@ def test_nodes_that_differ_in_case_warn(write):
         (TEXT.replace("child", "from"), "expected a header with child and parent"),
         ("child,parent\n", "no rows"),
         ((TEXT + "MX1,d\xe9fense\n").encode("cp1252"), "line 6: parent is not UTF-8"),
-        (b"PK\x03\x04....", "workbook"),
+        (b"PK\x03\x04\x14\x00", "workbook"),
+        (TEXT.replace("t cell", "t cell\0", 1), "line 2.*not UTF-8"),
     ],
 )
 def test_a_damaged_edge_table_is_named(write, content, message):
@@ -89,6 +89,11 @@ def test_gmt_names_may_hold_commas_and_genes_weights(write, edges_of):
         ("LYZ", "one, two, three"),
         ("MX1", "four"),
     }
+
+
+def test_a_gmt_file_needs_tabs(write):
+    with pytest.raises(ValueError, match="separated by tabs, but line 1 is 'a,na,CD4'"):
+        read_gmt(write("a.gmt", "a,na,CD4\n"))
 
 
 def test_a_set_that_is_listed_twice_is_refused(write):

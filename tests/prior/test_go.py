@@ -50,19 +50,16 @@ def test_the_snapshot_holds_no_mouse():
 
 @pytest.mark.parametrize(
     "save",
-    [
-        str.encode,
-        lambda text: gzip.compress(text.encode()),
-        lambda text: text.replace("\n", "\r\n").encode(),
-        lambda text: text.encode("utf-8-sig"),
-        lambda text: gzip.compress(text.replace("\n", "\r\n").encode("utf-8-sig")),
-        lambda text: text.encode("utf-16"),
-    ],
-    ids=["plain", "gzip", "crlf", "bom", "gzip-crlf-bom", "utf-16"],
+    [str.encode, lambda text: text.replace("\n", "\r\n").encode(), lambda text: text.encode("utf-8-sig")],
+    ids=["plain", "crlf", "bom"],
 )
+@pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress)], ids=["text", "gzip"])
 @pytest.mark.parametrize("as_path", [str, lambda path: path], ids=["str", "Path"])
-def test_files_read_the_same_however_they_are_saved(write, obo_text, gaf_text, edges_of, save, as_path):
-    prior = read_go(as_path(write("obo", save(obo_text))), as_path(write("gaf", save(gaf_text))))
+def test_files_read_the_same_however_they_are_saved(
+    write, obo_text, gaf_text, edges_of, save, suffix, pack, as_path
+):
+    texts = {"obo": obo_text, "gaf": gaf_text}
+    prior = read_go(*(as_path(write(name + suffix, pack(save(text)))) for name, text in texts.items()))
     assert edges_of(prior) == EDGES
     assert (prior.release, prior.organism) == ("2020-01-01", "human")
     assert prior.to_networkx().nodes["GO:2"]["name"] == "defence, early"
@@ -173,8 +170,9 @@ def test_several_organisms_need_a_choice(write, obo, gaf_text, gaf_row, edges_of
         (lambda t: t.replace("is_a: GO:1 !", "is_a: GO:2 !"), "cycle .GO:2 -> GO:2"),
         (lambda t: t.replace("is_a: GO:1 !", "is_a: GO:88 !"), "GO:2 has the parent GO:88"),
         (lambda t: t[: t.index("alt_id") + 3], "line 13.*truncated"),
-        (lambda t: gzip.compress(t.encode())[:-20], "truncated"),
-        (lambda t: "\n<!DOCTYPE html>\n<html>", "line 2: this is an HTML"),
+        (lambda t: gzip.compress(t.encode(), mtime=0), "line 1.*name in .gz"),
+        (lambda t: t.encode("utf-16"), "line 1.*not UTF-8.*UTF-16"),
+        (lambda t: "\n<!DOCTYPE html>\n<html>", "line 2 is '<!DOCTYPE html>'"),
         (lambda t: "", "empty"),
     ],
 )
@@ -187,13 +185,18 @@ def test_a_damaged_ontology_is_named(write, obo_text, gaf, damage, message):
     ("damage", "message"),
     [
         (lambda t: t[:-40], "line 4.*truncated"),
-        (lambda t: gzip.compress(t.encode())[:-20], "truncated"),
-        (lambda t: "<html><body>404", "line 1: this is an HTML"),
+        (lambda t: "<html><body>404", "line 1: not a row.*<html>"),
     ],
 )
 def test_damaged_annotations_are_named(write, obo, gaf_text, damage, message):
     with pytest.raises(ValueError, match=f"bad.gaf.*{message}"):
         read_go(obo, write("bad.gaf", damage(gaf_text)))
+
+
+@pytest.mark.parametrize("save", [lambda data: gzip.compress(data)[:-20], bytes], ids=["cut", "plain"])
+def test_a_gz_file_that_does_not_unpack_is_named(write, obo, gaf_text, save):
+    with pytest.raises(ValueError, match="bad.gaf.gz is truncated or not gzipped"):
+        read_go(obo, write("bad.gaf.gz", save(gaf_text.encode())))
 
 
 def test_a_loop_of_replacements_ends(write, obo_text, gaf_text, gaf_row):

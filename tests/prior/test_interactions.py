@@ -59,9 +59,15 @@ def test_a_weight_that_is_unclear_is_named(write, value, message):
 
 
 @pytest.mark.parametrize("read", [read_string, read_interactions])
-def test_a_top_score_with_a_thousands_point_is_not_one(write, read):
-    edges = read(write("a.csv", "gene1;gene2;combined_score\na;b;1.000\nb;c;750\n"))
-    assert edges.to_frame()["weight"].tolist() == [1, 0.75]
+def test_a_top_score_with_a_thousands_point_is_not_taken_for_one(write, read):
+    with pytest.raises(ValueError, match="line 2: combinedscore is '1.000'.*thousands"):
+        read(write("a.csv", "gene1;gene2;combined_score\na;b;1.000\nb;c;750\n"))
+
+
+@pytest.mark.parametrize("end", ["200.000", "200,000", "1,200,000", "1.200.000", "200 000", "200'000"])
+def test_a_position_with_a_thousands_separator_is_named(write, end):
+    with pytest.raises(ValueError, match=f"line 2: end is .{end}.*no thousands separator"):
+        read_tads(write("a.bed", f"chr1\t0\t1e+05\nchr1\t100\t{end}\n"))
 
 
 def test_strings_own_files(write, wired):

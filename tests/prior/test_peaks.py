@@ -32,7 +32,8 @@ def link(prior, var):
 
 @pytest.mark.parametrize(
     "name",
-    ["chr1:99000-99500", "chr1-99000-99500", "chr1_99000_99500", "1:99000-99500", "chr1:99,000-99,500"],
+    ["chr1:99000-99500", "chr1-99000-99500", "chr1_99000_99500", "1:99000-99500", "chr1:99,000-99,500"]
+    + ["chr1:99000:99500", "atac:chr1:99000-99500"],
 )
 def test_every_spelling_of_a_peak_is_the_same(link, name):
     assert link([name]) == [("plus", "promoter")]
@@ -136,6 +137,11 @@ def test_both_layouts_of_a_10x_annotation_give_the_same_links(prior, var, write,
     assert weights == pytest.approx({"plus": 1, "minus": np.exp(-1)})
     with pytest.raises(ValueError, match="links none of the 1 peaks"):
         wire(var(["chr2:1-9"]), "atac", prior, feature_genes=annotation)
+
+
+def test_a_distance_with_a_thousands_point_is_not_taken_for_a_short_one(write):
+    with pytest.raises(ValueError, match="line 2: distance is '-25.000'"):
+        read_peak_annotation(write("peaks.tsv", "peak\tgene\tdistance\nchr1_1_9\tplus\t-25.000\n"))
 
 
 def test_cell_rangers_own_annotation_is_read(shared):
