@@ -16,6 +16,7 @@ from mudata import MuData
 from networkvi._messages import listed
 from networkvi.data._tables import Data, modality_named
 
+_MAX_COLUMNS = 12  # Rows of one features.tsv may differ in length.
 _PARTS = {
     "matrix.mtx": r"matrix\.mtx",
     "barcodes.tsv": r"barcodes\.tsv",
@@ -52,7 +53,7 @@ def read_archive(path: Path) -> Data:
         names = _find((member.name for member in archive if member.isfile()), path)
         copies = [Path(scratch, PurePosixPath(name).name) for name in names]
         for name, copy in zip(names, copies, strict=True):
-            archive.makefile(archive.getmember(name), copy)
+            copy.write_bytes(archive.extractfile(name).read())  # type: ignore[union-attr]
         return _read_mtx(*copies)
 
 
@@ -78,7 +79,7 @@ def _read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
     try:
         counts = sp.csr_matrix(scipy.io.mmread(matrix).T)
     except ValueError as error:
-        raise ValueError(f"{matrix.name} is damaged or not a Matrix Market file ({error}).") from None
+        raise ValueError(f"{matrix.name} is damaged, or gzipped without .gz in its name ({error})") from None
     cells, rows = _rows(barcodes, counts.shape[0]), _rows(features, counts.shape[1])
     if ".bed" in features.suffixes and 2 in rows:
         var = pd.DataFrame({"feature_types": "Peaks"}, index=list(rows[0] + ":" + rows[1] + "-" + rows[2]))
@@ -99,9 +100,10 @@ def _read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
 def _rows(path: Path, n_expected: int) -> pd.DataFrame:
     """A list of barcodes or features, without blank rows or blank columns at the end."""
     try:
-        rows = pd.read_csv(path, sep="\t", header=None, dtype=str, na_filter=False).map(str.strip)
+        rows = pd.read_csv(path, sep="\t", names=range(_MAX_COLUMNS), dtype=str, na_filter=False)
     except ValueError as error:
         raise ValueError(f"{path.name} is not UTF-8 text with tabs between its columns ({error}).") from None
+    rows = rows.map(lambda cell: " ".join(cell.split()))
     rows = rows.loc[(rows != "").any(axis=1), (rows != "").any().iloc[::-1].cummax().iloc[::-1]]
     if len(rows) != n_expected:
         raise ValueError(

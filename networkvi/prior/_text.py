@@ -34,7 +34,7 @@ def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
                 if "\0" in line:
                     raise ValueError(
                         f"{path}, line {number}: {line[:20]!r} is not UTF-8 text. Save a workbook or UTF-16 "
-                        "text as UTF-8, unpack an archive, or end a gzipped file's name in .gz."
+                        "text as UTF-8, unpack an archive, end a gzipped file's name in .gz, or remove NULs."
                     )
                 if not line.isspace():
                     empty = False

@@ -56,6 +56,7 @@ def mtx_folder(folder, name, lines, *, prefix="", zipped=False):
         ("genes.tsv", ["E1\tA", "E2\tB", "E3\tA"], {}, ["A", "B", "A-1"]),
         ("genes.tsv", ["\ufeffE1\tA\r", "E2\tB\r", "E3\tC\r", "\t\r"], {}, ["A", "B", "C"]),
         ("features.tsv", ["A\t", "B\t", "C\t"], {"prefix": "GSM1_", "zipped": True}, ["A", "B", "C"]),
+        ("features.tsv", ["E1\tA\tPeaks", "E2\tB\tPeaks\tchr1\t1\t9", "E3\tC\tPeaks"], {}, ["A", "B", "C"]),
         ("peaks.bed", ["chr1\t1\t5", "chr1\t7\t9", "chr2\t1\t4"], {}, ["chr1:1-5", "chr1:7-9", "chr2:1-4"]),
     ],
 )
