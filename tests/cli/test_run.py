@@ -15,7 +15,7 @@ from mudata import MuData
 from numpy.testing import assert_allclose, assert_array_equal
 
 from networkvi import NETWORKVI
-from networkvi.cli import _layout, _results, main
+from networkvi.cli import _map, _results, main
 
 
 def saved(data, path):
@@ -154,9 +154,9 @@ def test_no_label_is_a_formula_in_the_table(tmp_path):
 
 
 def test_cells_outside_the_sample_follow_their_neighbours(monkeypatch):
-    monkeypatch.setattr(_layout, "_MAX_FITTED", 90)
+    monkeypatch.setattr(_map, "_MAX_FITTED", 90)
     monkeypatch.setattr("networkvi.pl._umap.umap", lambda latent, seed: latent[:, :2])
     blob = np.repeat([0, 1, 2], [500, 300, 200])
     latent = np.random.default_rng(0).normal(50 * blob[:, None], 1, (1000, 20))
-    assert (pd.crosstab(_layout.cluster(latent, 0), blob) > 0).sum(axis=1).eq(1).all()
-    assert_allclose(_layout.embed(latent, 0), latent[:, :2], atol=8)
+    assert (pd.crosstab(_map.cluster(latent, 0), blob) > 0).sum(axis=1).eq(1).all()
+    assert_allclose(_map.embed(latent, 0), latent[:, :2], atol=8)
