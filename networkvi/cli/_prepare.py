@@ -58,7 +58,8 @@ def prepare(data: Data, options: Options) -> tuple[NETWORKVI, str]:
     if not any(len(wiring.term_ids) for wiring in model.prior.values()):
         raise ValueError("No feature reaches a term of the prior, so there would be nothing to report.")
 
-    parts = [[__version__, options.seed, options.max_epochs, options.devices], batches.tobytes()]
+    settings = [__version__, options.seed, options.max_epochs, options.devices]
+    parts: list[object] = [settings, batches.tobytes()]
     for name, wiring in model.prior.items():
         logger.info("%r", wiring)
         parts += [surveys[name].totals.tobytes(), wiring.to_arrays()]
