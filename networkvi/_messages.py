@@ -6,11 +6,11 @@ from difflib import get_close_matches
 _MAX_LISTED = 20
 
 
-def listed(names: Iterable[object]) -> str:
+def listed(names: Iterable[object], *, quoted: bool = True) -> str:
     """Names for a message, cut short if there are many: `'a', 'b' and 3 more`, or `none`."""
     texts = [str(name) for name in names]
     more = f" and {len(texts) - _MAX_LISTED:,} more" if len(texts) > _MAX_LISTED else ""
-    return (", ".join(map(repr, texts[:_MAX_LISTED])) or "none") + more
+    return (", ".join(map(repr if quoted else str, texts[:_MAX_LISTED])) or "none") + more
 
 
 def unknown(kind: str, name: object, valid: Iterable[object], where: str) -> str:

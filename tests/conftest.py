@@ -72,11 +72,12 @@ class Toy:
         from anndata import AnnData
 
         from networkvi import NETWORKVI
+        from networkvi.data import registration_of
 
         scvi.settings.seed = seed
         method = NETWORKVI.setup_anndata if isinstance(data, AnnData) else NETWORKVI.setup_mudata
         method(data, **{"batch_key": "batch"} | (setup or {}))
-        genes = {name: self.genes[name] for name in NETWORKVI._registration(data).var if name != "rna"}
+        genes = {name: self.genes[name] for name in registration_of(data).var if name in self.genes}
         defaults = {
             "prior": self.prior,
             "feature_genes": genes,

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from networkvi.data._matrix import Matrix
-from networkvi.data._tables import Table
+from networkvi._modalities import record
+from networkvi.data import Matrix, Table
 
 _BLOCK = 2048
 _MAX_BATCHES = 50
@@ -37,8 +37,8 @@ def survey(table: Table, modality: str, batches: np.ndarray, n_top: int, *, allo
         detected += np.bincount(counts.indices, minlength=n_features)
         has_counts[block] = np.diff(counts.indptr) > 0
     keep = detected > 0
-    if modality != "protein" and keep.sum() > n_top:
-        if modality == "rna":
+    if not record(modality).has_panels and keep.sum() > n_top:
+        if record(modality).is_genes:
             order = _by_variability(matrix, np.where(has_counts, batches, -1), sums, n_top)
         else:
             order = np.argsort(-detected, kind="stable")

@@ -20,7 +20,7 @@ from networkvi._messages import listed
 from networkvi.cli import _tenx
 from networkvi.cli._options import Options
 from networkvi.cli._output import is_zarr
-from networkvi.data._tables import Data
+from networkvi.data import Data
 
 # Fixed, because streaming shuffles in another way: free memory should not decide a result.
 _MAX_IN_MEMORY = 2 * 2**30

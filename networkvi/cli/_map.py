@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors, kneighbors_graph
 
-from networkvi.pl import _umap
+from networkvi import report
 
 _MAX_FITTED = 20_000
 _N_NEIGHBOURS = 15
@@ -15,9 +15,9 @@ _BLOCK = 50_000
 
 def embed(latent: np.ndarray, seed: int) -> np.ndarray:
     """Each cell's place on a UMAP, `(n_cells, 2)`."""
-    fitted = _umap.spread_sample(len(latent), _MAX_FITTED)
+    fitted = report.spread_sample(len(latent), _MAX_FITTED)
     places = np.empty((len(latent), 2), dtype=np.float32)
-    places[fitted] = known = _umap.umap(latent[fitted], seed)
+    places[fitted] = known = report.umap(latent[fitted], seed)
     search = NearestNeighbors(n_neighbors=5).fit(latent[fitted])
     for block in _blocks(np.setdiff1d(np.arange(len(latent)), fitted)):
         # The median, because a mean would put cells between islands.
@@ -27,7 +27,7 @@ def embed(latent: np.ndarray, seed: int) -> np.ndarray:
 
 def cluster(latent: np.ndarray, seed: int) -> pd.Categorical:
     """Louvain communities of the neighbour graph, numbered from the largest."""
-    fitted = _umap.spread_sample(len(latent), _MAX_FITTED)
+    fitted = report.spread_sample(len(latent), _MAX_FITTED)
     graph = nx.from_scipy_sparse_array(kneighbors_graph(latent[fitted], _N_NEIGHBOURS))
     communities = sorted(nx.community.louvain_communities(graph, seed=seed), key=len, reverse=True)
     codes = np.full(len(latent), -1)

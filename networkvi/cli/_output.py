@@ -3,10 +3,11 @@
 import tempfile
 from pathlib import Path
 
+from networkvi._modalities import MODALITIES
 from networkvi.cli._options import Options
 
 ANNOTATED = ("annotated.h5ad", "annotated.h5mu")
-ACTIVITIES = {modality: f"terms_{modality}.h5ad" for modality in ("rna", "protein", "atac")}
+ACTIVITIES = {modality: f"terms_{modality}.h5ad" for modality in MODALITIES}
 MODEL = "model"
 TABLE = "differential_terms.csv"
 REPORT = "report.html"

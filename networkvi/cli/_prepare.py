@@ -11,14 +11,22 @@ from mudata import MuData
 from networkvi import __version__
 from networkvi._files import fingerprint
 from networkvi._messages import unknown
+from networkvi._modalities import MODALITIES, record
 from networkvi.cli._features import Survey, survey
 from networkvi.cli._options import Options
 from networkvi.cli._prior import read_prior
 from networkvi.cli._results import FEATURE
-from networkvi.data._layout import MODALITIES, Setup
-from networkvi.data._obs import categorical, obs_column, rows_of
-from networkvi.data._tables import Data, Table, _recognise, find_tables
-from networkvi.interpret._design import Design, Labels
+from networkvi.data import (
+    Data,
+    Labels,
+    Setup,
+    Table,
+    categorical,
+    find_tables,
+    recognise,
+    rows_of,
+)
+from networkvi.explain import Design
 from networkvi.model import NETWORKVI
 
 logger = logging.getLogger(__name__)
@@ -92,7 +100,7 @@ def _setup(data: Data, options: Options) -> Setup:
     if layer is None:
         return Setup()
     # Often only some modalities were normalised, and so only they have the layer.
-    mods = {name: data.mod[mod] for name, mod in _recognise(data).items()}
+    mods = {name: data.mod[mod] for name, mod in recognise(data).items()}
     if not (layers := {name: layer for name, part in mods.items() if layer in part.layers}):
         valid = dict.fromkeys(name for part in mods.values() for name in part.layers if name is not None)
         raise ValueError(unknown("layer", layer, valid, "any modality"))
@@ -100,17 +108,14 @@ def _setup(data: Data, options: Options) -> Setup:
 
 
 def _check_comparison(data: Data, options: Options) -> None:
-    groups, samples = (
-        None if key is None else Labels.of(key, obs_column(data, key))
-        for key in (options.groupby, options.sample_key)
-    )
+    samples = None if options.sample_key is None else Labels.of(data, options.sample_key)
     if samples is not None and len(samples.values) < 2:
         raise ValueError(
             f"--sample-key needs two samples or more, and obs[{samples.key!r}] has {samples.values}."
         )
-    if groups is None:
+    if options.groupby is None:
         return
-    design = Design.of(groups, None, options.reference, samples, None)
+    design = Design.of(data, options.groupby, None, options.reference, options.sample_key)
     for _, strata in design.strata():
         sizes = np.bincount(strata.of_cell)
         if any(
@@ -131,11 +136,11 @@ def _choose_features(
     for name, table in tables.items():
         rows, own = rows_of(data, table.mod), np.zeros(table.owner.n_obs, dtype=np.int64)
         own[rows[rows >= 0]] = batches[rows >= 0]
-        n_top = options.n_genes if name == "rna" else options.n_peaks
+        n_top = options.n_peaks if record(name).is_regions else options.n_genes
         with _advising(_COUNT_FLAGS):
             surveys[name] = found = survey(table, name, own, n_top, allow_fractions=options.allow_fractions)
         has_counts |= (rows >= 0) & found.has_counts[rows]
-        if not (name == "protein" and options.protein_key):
+        if table.in_var:
             table.owner.var.iloc[table.columns, table.owner.var.columns.get_loc(FEATURE)] = found.keep
     if has_counts.sum() < _MIN_CELLS:
         raise ValueError(

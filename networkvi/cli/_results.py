@@ -14,7 +14,8 @@ from mudata import MuData
 
 from networkvi._files import atomic_path
 from networkvi.cli._input import Input
-from networkvi.model import NETWORKVI
+from networkvi.infer import Reading, activities
+from networkvi.model import NETWORKVI, parts_of
 
 FEATURE = "networkvi_feature"
 CLUSTER = "networkvi_cluster"
@@ -40,18 +41,17 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 def write_activities(model: NETWORKVI, modality: str, path: Path) -> None:
     """Cells × terms as an .h5ad file, with the latent space and its map."""
-    first, cells = model.get_term_activity(modality=modality, indices=[0]), model._cells(None)
-    obsm = {key: cells.data.obsm[key] for key in (LATENT, UMAP)}
-    size = max(1, _BLOCK_VALUES // first.n_vars)
+    (fitted, cells), first = parts_of(model), model.get_term_activity(modality=modality, indices=[0])
+    obsm, start = {key: cells.data.obsm[key] for key in (LATENT, UMAP)}, 0
     with atomic_path(path) as scratch:
         AnnData(None, cells.obs, first.var, first.uns, obsm=obsm).write_h5ad(scratch)
         with h5py.File(scratch, "r+") as file:
             file.pop("X", None)
             values = file.create_dataset("X", (len(cells), first.n_vars), np.float32)
             values.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
-            for start in range(0, len(cells), size):
-                block = np.arange(start, min(start + size, len(cells)))
-                values[start : start + size] = model.get_term_activity(modality=modality, indices=block).X
+            for chunk in activities(fitted, cells, Reading(modality), cells.positions()):
+                values[start : start + len(chunk)] = chunk.cpu().numpy()
+                start += len(chunk)
 
 
 def write_annotated(source: Input, path: Path) -> None:

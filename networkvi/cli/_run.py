@@ -1,7 +1,6 @@
 """A run, from the input to the report."""
 
 import logging
-import os
 from contextlib import ExitStack
 
 import pandas as pd
@@ -14,9 +13,9 @@ from networkvi.cli._input import open_input
 from networkvi.cli._options import Options
 from networkvi.cli._prepare import prepare
 from networkvi.cli._results import CLUSTER, LATENT, UMAP, write_activities, write_annotated, write_table
-from networkvi.pl._report import compare, write_page
-from networkvi.pl._rows import SIGNIFICANT, representatives
-from networkvi.train._devices import launched_world
+from networkvi.pl import SIGNIFICANT, representatives
+from networkvi.report import compare, write_page
+from networkvi.train import cluster
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ def run(options: Options) -> None:
         checkpoints = out / _output.CHECKPOINTS / digest
         devices = "auto" if options.devices == 1 else options.devices
         model.train(options.max_epochs, devices=devices, checkpoint_dir=checkpoints)
-        if launched_world() and int(os.environ.get("RANK", os.environ.get("SLURM_PROCID", 0))):
+        if cluster().global_rank():
             return
         remove_scratch(out, _output.WRITTEN)
         model.save(out / _output.MODEL, overwrite=True)

@@ -14,7 +14,8 @@ from anndata import AnnData
 from mudata import MuData
 
 from networkvi._messages import listed
-from networkvi.data._tables import Data, modality_named
+from networkvi._modalities import modality_named
+from networkvi.data import Data
 
 _MAX_COLUMNS = 12  # Rows of one features.tsv may differ in length.
 _PARTS = {

@@ -1,1 +1,12 @@
 """Registration, checks and minibatches. Internal; use :class:`networkvi.NETWORKVI`."""
+
+from networkvi.data._cells import Cells
+from networkvi.data._labels import Labels
+from networkvi.data._layout import Layout, Setup
+from networkvi.data._loader import Loader
+from networkvi.data._matrix import Matrix
+from networkvi.data._obs import categorical, label, obs_column, rows_of
+from networkvi.data._padding import padded
+from networkvi.data._register import Registration, extend, measured_cells, register
+from networkvi.data._registry import registered_as, registration_of, set_up
+from networkvi.data._tables import Data, Table, find_tables, recognise

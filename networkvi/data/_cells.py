@@ -9,13 +9,14 @@ import pandas as pd
 import scipy.sparse as sp
 import torch
 
+from networkvi._modalities import record
 from networkvi.data._align import align, tables_for
 from networkvi.data._layout import Layout
 from networkvi.data._matrix import Matrix
 from networkvi.data._obs import categorical, continuous, has_column, obs_column, obs_frame, rows_of
 from networkvi.data._tables import Data
-from networkvi.module._minibatch import Measured, Minibatch
-from networkvi.nn._rows import SparseRows
+from networkvi.module import Measured, Minibatch
+from networkvi.nn import SparseRows
 
 
 class Cells:
@@ -111,27 +112,28 @@ class Cells:
             block = sp.csr_matrix(
                 (block.data, block.indices, block.indptr[np.r_[0, has_row.cumsum()]]), shape
             )
-        if modality == "protein" and self._panels is not None:
+        if modality in self._panels:
             batch = np.repeat(self.codes[cells, 0], np.diff(block.indptr))
-            block.data *= self._panels[batch, block.indices]
+            block.data *= self._panels[modality][batch, block.indices]
             block.eliminate_zeros()
         return block
 
     def mask(self, modality: str, cells: np.ndarray) -> np.ndarray | None:
         """Which features were measured, with one row for all cells or one for each; `None` for all."""
         present = self.matrices[modality].present
-        if modality == "protein" and self._panels is not None:
-            return self._panels[self.codes[cells, 0]] & present
+        if modality in self._panels:
+            return self._panels[modality][self.codes[cells, 0]] & present
         return None if present.all() else present[None]
 
     @cached_property
-    def _panels(self) -> np.ndarray | None:
-        """Batches × proteins, with a last, full row for unknown batches."""
-        if not self.layout.off_panel:
-            return None
-        proteins = pd.Index(self.layout.features["protein"])
+    def _panels(self) -> dict[str, np.ndarray]:
+        """Batches × features for each modality that some batch measured in part; the last row is full."""
         lacking = [self.layout.off_panel.get(batch, []) for batch in self.layout.categories[0]]
-        return np.stack([~proteins.isin(names) for names in [*lacking, []]])
+        return {
+            modality: np.stack([~pd.Index(features).isin(names) for names in [*lacking, []]])
+            for modality, features in self.layout.features.items()
+            if self.layout.off_panel and record(modality).has_panels
+        }
 
     def _covariates(self) -> tuple[np.ndarray, np.ndarray]:
         """Codes and standardised values. An unknown category has the code after the last."""

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from networkvi.module._architecture import Covariates
-
-MODALITIES = ("rna", "protein", "atac")
+from networkvi.module import Covariates
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,11 @@ class Setup:
     split: int | None = None
     infer_panels: bool = True
     allow_fractions: bool = False
+
+    @property
+    def obsm_keys(self) -> dict[str, str]:
+        """The modalities that lie in `obsm`, and their keys."""
+        return {"protein": self.protein_obsm_key} if self.protein_obsm_key else {}
 
 
 @dataclass(frozen=True)

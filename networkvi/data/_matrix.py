@@ -112,7 +112,7 @@ def _remedy(table: Table, value: float) -> str:
     if not np.isfinite(value) or value >= _MAX_COUNT:
         return "Remove that cell or feature, or set the value to its count."
     adata, owner = table.owner, table.where.split(".")[0]
-    if ".obsm" not in table.where:
+    if table.in_var:
         for name, layer in adata.layers.items():
             if name is not None and f"[{name!r}]" not in table.where and _holds_counts(layer):
                 argument = "layer" if table.mod is None else "its rna_layer, protein_layer or atac_layer as "

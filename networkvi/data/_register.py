@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from mudata import MuData
 
+from networkvi._modalities import record
 from networkvi.data._cells import Cells
 from networkvi.data._layout import Layout, Setup
 from networkvi.data._obs import categorical, continuous
@@ -86,24 +87,28 @@ def _scan(cells: Cells, first_new_batch: int) -> tuple[Layout, dict[str, np.ndar
     """Read, and so check, every count. Gives the layout with new batches' panels, and who has what."""
     layout, batches = cells.layout, cells.layout.categories[0]
     has = {name: np.zeros(len(cells), dtype=bool) for name in cells.matrices}
-    seen = np.zeros((len(batches), len(layout.features.get("protein", []))), dtype=bool)
+    seen = {
+        name: np.zeros((len(batches), len(layout.features[name])), dtype=bool)
+        for name in has
+        if layout.setup.infer_panels and record(name).has_panels
+    }
     for start in range(0, len(cells), _BLOCK):
         block = np.arange(start, min(start + _BLOCK, len(cells)))
         for name in has:
             counts = cells.counts(name, block)
             has[name][block] = np.diff(counts.indptr) > 0
-            if name == "protein":
-                seen[np.repeat(cells.codes[block, 0], np.diff(counts.indptr)), counts.indices] = True
+            if name in seen:
+                seen[name][np.repeat(cells.codes[block, 0], np.diff(counts.indptr)), counts.indices] = True
     if n_empty := int((~np.logical_or.reduce(list(has.values()))).sum()):
         warnings.warn(
             f"{n_empty:,} cells have no counts. Their results say nothing: filter them out.", stacklevel=4
         )
 
-    if layout.setup.infer_panels and "protein" in has:
-        proteins, present = np.array(layout.features["protein"]), cells.matrices["protein"].present
+    for name, by_batch in seen.items():
+        features, present = np.array(layout.features[name]), cells.matrices[name].present
         lacking = {
-            batch: proteins[present & ~row].tolist()
-            for batch, row in zip(batches[first_new_batch:], seen[first_new_batch:], strict=True)
+            batch: features[present & ~row].tolist()
+            for batch, row in zip(batches[first_new_batch:], by_batch[first_new_batch:], strict=True)
             if row.any() and not row[present].all()
         }
         if lacking:
@@ -112,8 +117,9 @@ def _scan(cells: Cells, first_new_batch: int) -> tuple[Layout, dict[str, np.ndar
             )
             warnings.warn(
                 f"Proteins with no count in a whole batch are taken as absent from its panel ({listed}). "
-                "Pass infer_panels=False to take the zeros as counts.",
+                "In Python, infer_panels=False takes the zeros as counts.",
                 stacklevel=4,
             )
-            layout = replace(layout, off_panel=layout.off_panel | lacking)
+            merged = {batch: layout.off_panel.get(batch, []) + names for batch, names in lacking.items()}
+            layout = replace(layout, off_panel=layout.off_panel | merged)
     return layout, {name: np.flatnonzero(flags) for name, flags in has.items()}

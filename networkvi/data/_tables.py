@@ -1,7 +1,6 @@
 """Finding each modality's counts in an AnnData or MuData."""
 
 import logging
-import re
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -13,19 +12,14 @@ from anndata.utils import make_index_unique
 from mudata import MuData
 
 from networkvi._messages import unknown
-from networkvi.data._layout import MODALITIES, Setup
+from networkvi._modalities import MODALITIES, modality_named
+from networkvi.data._layout import Setup
+from networkvi.prior import PEAK
 
 logger = logging.getLogger(__name__)
 Data: TypeAlias = AnnData | MuData
 
-_NAMES = {
-    "rna": "rna|gex|scrna|snrna|mrna|genes?|expression|gene expression|transcriptome",
-    "protein": "prot|proteins?|adts?|cite|citeseq|ab|abseq|antibod(y|ies)( capture)?|protein expression",
-    "atac": "atac|scatac|snatac|peaks?|accessibility|chromatin|chromatin accessibility",
-    "other": "hto|hash(ing|tags?)?|multiplexing capture|crispr( guide capture)?|gdo|airr|tcr|bcr|custom",
-}
 _TYPE_COLUMNS = ("feature_types", "feature_type", "modality")
-_PEAK = re.compile(r"^\S+?[:_-]\d+[_-]\d+$")
 _MAX_PANEL = 400  # Antibody panels are smaller than this, and sets of variable genes larger.
 
 
@@ -46,20 +40,19 @@ class Table:
         names = pd.Index(self.var.index.astype(str), dtype=object)
         return names if names.is_unique else make_index_unique(names)
 
+    @property
+    def in_var(self) -> bool:
+        """Whether the features are rows of the owner's `var`, as those in `obsm` are not."""
+        return ".obsm" not in self.where
+
     def select(self, keep: np.ndarray) -> "Table":
         return replace(self, columns=self.columns[keep], var=self.var.iloc[keep])
-
-
-def modality_named(name: object) -> str | None:
-    """The modality that a name stands for; `"other"` if it is not modelled; `None` if it is unknown."""
-    text = re.sub(r"[_\s-]+", " ", str(name).lower()).strip()
-    return next((modality for modality, pattern in _NAMES.items() if re.fullmatch(pattern, text)), None)
 
 
 def find_tables(data: Data, setup: Setup) -> dict[str, Table]:
     """Each modality that `data` holds, in the order of `MODALITIES`."""
     if isinstance(data, MuData):
-        mods = setup.mods or _recognise(data)
+        mods = setup.mods or recognise(data)
         for key in mods.values():
             if key not in data.mod:
                 raise ValueError(unknown("modality", key, data.mod, "mdata.mod"))
@@ -67,7 +60,7 @@ def find_tables(data: Data, setup: Setup) -> dict[str, Table]:
     elif isinstance(data, AnnData):
         whole = _main(data, setup.layers.get("rna"), None)
         kinds = _feature_kinds(whole.var, setup.split)
-        if left_out := int((~np.isin(kinds, MODALITIES)).sum()):
+        if left_out := int((~np.isin(kinds, list(MODALITIES))).sum()):
             logger.info("Left out %d features that are not genes, antibodies or peaks.", left_out)
         tables = {name: whole.select(np.flatnonzero(kinds == name)) for name in MODALITIES if name in kinds}
         if setup.protein_obsm_key is not None:
@@ -139,7 +132,7 @@ def _feature_kinds(var: pd.DataFrame, split: int | None = None) -> np.ndarray:
         return np.where(np.arange(len(var)) < split, "rna", "atac")
     if (typed := _typed(var)) is not None:
         return typed
-    is_peak = np.array([_PEAK.match(str(name)) is not None for name in var.index], dtype=bool)
+    is_peak = np.array([PEAK.match(str(name)) is not None for name in var.index], dtype=bool)
     # A few gene names look like intervals (IGHV3-30-2), but a set of peaks is never so small.
     if is_peak.sum() < min(100, 0.1 * len(var)):
         is_peak[:] = False
@@ -149,7 +142,7 @@ def _feature_kinds(var: pd.DataFrame, split: int | None = None) -> np.ndarray:
     return np.where(is_peak, "atac", "rna")
 
 
-def _recognise(mdata: MuData) -> dict[str, str]:
+def recognise(mdata: MuData) -> dict[str, str]:
     """Modalities by their usual names, then by their content."""
     found: dict[str, str] = {}
     named = {key: modality_named(key) for key in mdata.mod}

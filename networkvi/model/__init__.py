@@ -1,6 +1,7 @@
 """The model."""
 
+from networkvi.model._core import parts_of
 from networkvi.model._networkvi import NETWORKVI
-from networkvi.model._wirings import Wirings
+from networkvi.prior import Wirings
 
 __all__ = ["NETWORKVI", "Wirings"]

@@ -1,22 +1,18 @@
 """What the encoders give: the latent space and term activities."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
 from anndata import AnnData
-from torch import Tensor
 
-from networkvi.data._cells import Cells
-from networkvi.data._tables import Data
-from networkvi.model._decoding import Batches, DecodingMixin
-from networkvi.model._results import Names, Out, choose, collect
-from networkvi.module._minibatch import Minibatch
+from networkvi.data import Data
+from networkvi.infer import Batches, Names, Out, Reading, posterior, term_activity
+from networkvi.model._core import Core
+from networkvi.module import Minibatch
 
 
-class EncodingMixin(DecodingMixin):
+class EncodingMixin(Core):
     """`get_latent_representation` and `get_term_activity`."""
 
     @torch.inference_mode()
@@ -50,19 +46,11 @@ class EncodingMixin(DecodingMixin):
         dataloader
             Minibatches to use in place of `adata`, as scvi-tools' own methods pass them.
         """
-        only = None if modality == "joint" else list(self._prior).index(self._modality(modality))
+        only = None if modality == "joint" else self._fitted.modality(modality)
         if dataloader is None:
             cells = self._encodable(adata)
-            dataloader = self._minibatches(cells, cells.positions(indices), batch_size)
-        chunks = []
-        for batch in dataloader:
-            posterior = self.module.inference(batch.to(self.module.device))
-            both = torch.stack([posterior["qzm"], posterior["qzv"]])
-            if only is not None:
-                own = torch.stack([posterior["means"][only], posterior["log_vars"][only].exp()])
-                both = torch.where(posterior["has"][only], own, both)
-            chunks.append(both.cpu())
-        mean, variance = torch.cat(chunks, dim=1)
+            dataloader = self._fitted.minibatches(cells, cells.positions(indices), batch_size)
+        mean, variance = posterior(self._fitted, dataloader, only)
         if return_dist:
             return mean.numpy(), variance.numpy()
         return (mean.clone() if give_mean else mean + variance.sqrt() * torch.randn_like(mean)).numpy()
@@ -108,41 +96,6 @@ class EncodingMixin(DecodingMixin):
         Cells × terms, with a copy of `obs`. `var_names` are IDs; `var` has `name`, `n_genes`, and `folded`,
         the ancestors with the same genes that a term stands for.
         """
-        modality = self._modality(modality)
-        wiring, _ = self._prior[modality], self._term_encoder(modality)
+        reading = Reading.of(self._fitted, modality, denoised, transform_batch)
         cells = self._encodable(adata) if denoised else self._cells(adata)
-        positions, columns = cells.positions(indices), choose(terms, wiring.term_ids, "term")
-        chunks = self._activities(cells, positions, modality, denoised, transform_batch, batch_size)
-        values = collect((chunk[:, columns] for _, chunk in chunks), (len(positions), len(columns)), out)
-        about = {"name": wiring.term_names, "n_genes": wiring.term_n_genes, "folded": wiring.term_folded}
-        var = pd.DataFrame(about, index=pd.Index(wiring.term_ids, name="term")).iloc[columns].copy()
-        uns = {"modality": modality, "prior": wiring.source, "release": wiring.release}
-        return AnnData(values, cells.obs.iloc[positions].copy(), var, uns={"networkvi": uns})
-
-    def _activities(
-        self,
-        cells: Cells,
-        positions: np.ndarray,
-        modality: str,
-        denoised: bool = False,
-        transform_batch: Batches = None,
-        batch_size: int | None = None,
-    ) -> Iterator[tuple[Minibatch, Tensor]]:
-        """Each minibatch with its activities, `(n_cells, n_terms)`."""
-        encoder, decoder = self._term_encoder(modality), self.module.decoders[modality]
-        if denoised:
-            for batch, values in self._decoded(
-                cells, positions, decoder.expected, transform_batch, None, batch_size
-            ):
-                yield batch, encoder.activity(decoder.as_input(values, encoder.scaler).T)
-            return
-        if transform_batch is not None:
-            raise ValueError("Observed counts cannot be moved to another batch: pass denoised=True too.")
-        for batch in self._minibatches(cells, positions, batch_size):
-            if (part := batch.measured.get(modality)) is None:
-                yield (
-                    batch,
-                    encoder.activity_mean.new_full((batch.n_cells, len(encoder.activity_mean)), torch.nan),
-                )
-            else:
-                yield batch, part.spread(encoder.activity(encoder.scaler(part)), batch.n_cells, torch.nan)
+        return term_activity(self._fitted, cells, reading, cells.positions(indices), terms, batch_size, out)

@@ -3,18 +3,37 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from networkvi.data._tables import Data
-from networkvi.model import _published
+from networkvi import compat
+from networkvi.data import Data, registration_of
+from networkvi.infer import Fitted
+from networkvi.model._attribution import AttributionMixin
+from networkvi.model._decoding import DecodingMixin
 from networkvi.model._differential import DifferentialMixin
+from networkvi.model._encoding import EncodingMixin
+from networkvi.model._perturbation import PerturbationMixin
+from networkvi.model._published import PublishedMixin
 from networkvi.model._query import QueryMixin
 from networkvi.model._setup import SetupMixin
+from networkvi.model._storage import StorageMixin
+from networkvi.model._terms import TermsMixin
 from networkvi.model._training import TrainingMixin
-from networkvi.model._wirings import by_modality, wire_all
-from networkvi.module._architecture import Architecture
-from networkvi.prior import Prior, Wiring
+from networkvi.module import Architecture
+from networkvi.prior import Prior, Wiring, by_modality, wire_all
 
 
-class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, _published.PublishedMixin, DifferentialMixin):
+class NETWORKVI(
+    SetupMixin,
+    TrainingMixin,
+    StorageMixin,
+    EncodingMixin,
+    DecodingMixin,
+    QueryMixin,
+    TermsMixin,
+    DifferentialMixin,
+    AttributionMixin,
+    PerturbationMixin,
+    PublishedMixin,
+):
     """A VAE for RNA, protein and ATAC whose encoders run through genes and ontology terms.
 
     Parameters
@@ -63,7 +82,7 @@ class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, _published.PublishedMixin
     >>> terms = model.get_term_activity()
     """
 
-    @_published.translated(_published.constructor)
+    @compat.translated(compat.constructor)
     def __init__(
         self,
         adata: Data,
@@ -85,7 +104,7 @@ class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, _published.PublishedMixin
         encode_covariates: bool = True,
         covariate_attention: bool = False,
     ) -> None:
-        registration = self._registration(adata)
+        registration = registration_of(adata)
         var = registration.var
         architecture = Architecture(
             encoder=dict.fromkeys(var, "go") | by_modality(encoder, var, "encoder"),
@@ -102,7 +121,7 @@ class NETWORKVI(SetupMixin, TrainingMixin, QueryMixin, _published.PublishedMixin
             covariate_attention=covariate_attention,
         )
         wirings = wire_all(var, architecture.encoder, prior, gene_table, feature_genes, interactions)
-        self._assemble(adata, registration.layout, wirings, architecture)
-        self._measured, cells = (adata, registration.measured), self._cells(None)
-        for modality in wirings:
-            self.module.calibrate(modality, cells.read(self._sample(modality)).measured[modality])
+        module = self._module_cls(wirings, architecture, registration.layout.covariates).eval()
+        self._hold(Fitted(module, registration.layout, wirings), adata)
+        self._measured = adata, registration.measured
+        self._fitted.calibrate(self._cells(None), registration.measured)

@@ -1,31 +1,23 @@
 """Mapping new cells onto a trained reference."""
 
 import os
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-import numpy as np
 import pandas as pd
-import torch
 from anndata import AnnData
 from mudata import MuData
-from sklearn.neighbors import KNeighborsClassifier
 
-from networkvi.data._cells import Cells
-from networkvi.data._padding import padded
-from networkvi.data._register import extend
-from networkvi.data._tables import Data
-from networkvi.model import _published
-from networkvi.model._encoding import EncodingMixin
-from networkvi.model._storage import Folder, StorageMixin
-
-_FIRST_LAYERS = ("genes", "programs")
+from networkvi import compat
+from networkvi.data import Cells, Data, padded
+from networkvi.infer import Fitted, Folder, for_query, model_path, read_model, transfer_labels
+from networkvi.model._core import Core
 
 
-class QueryMixin(EncodingMixin, StorageMixin):
+class QueryMixin(Core):
     """Query mapping and label transfer."""
 
     @classmethod
-    @_published.translated(_published.query)
+    @compat.translated(compat.query)
     def load_query_data(
         cls,
         adata: Data,
@@ -54,24 +46,12 @@ class QueryMixin(EncodingMixin, StorageMixin):
         """
         if unfrozen not in (False, True, "first_layers"):
             raise ValueError(f"unfrozen is {unfrozen!r}: pass False, True or 'first_layers'.")
-        reference = cls._reference(reference_model)
-        reference._check_if_trained(warn=False)
-        layout = extend(reference._layout, adata)
-        with torch.random.fork_rng(devices=[]):
-            model = cls.__new__(cls)._assemble(adata, layout, reference.prior, reference.module.architecture)
-        known, state = reference.module.state_dict(), model.module.state_dict()
-        # A new block of categories starts at the mean of the reference's.
-        start = {name: known[name.rsplit(".", 1)[0] + ".0"].mean(0) for name in state if name not in known}
-        model.module.load_state_dict(
-            known | {name: row.expand_as(state[name]) for name, row in start.items()}
-        )
-        for name, parameter in model.module.named_parameters():
-            is_first = name.startswith("encoders.") and name.split(".")[2] in _FIRST_LAYERS
-            opened = unfrozen is True or (unfrozen == "first_layers" and is_first)
-            parameter.requires_grad_(name in start or (opened and parameter.requires_grad))
-        model.is_trained_ = model._is_query = True
-        model._move(accelerator, device)
-        return model
+        reference, is_trained = cls._reference(reference_model)
+        if not is_trained:
+            raise RuntimeError("The reference model is untrained: call its train() first.")
+        model = cls.__new__(cls)._hold(for_query(reference, adata, unfrozen), adata)
+        model.is_trained_ = True
+        return model._move(accelerator, device)
 
     @classmethod
     def prepare_query_anndata(
@@ -90,12 +70,8 @@ class QueryMixin(EncodingMixin, StorageMixin):
         -------
         The reference's feature names if asked for; else a new AnnData, or `None` with `inplace`.
         """
-        layout = cls._reference(reference_model)._layout
-        features = {
-            n: names
-            for n, names in layout.features.items()
-            if n != "protein" or not layout.setup.protein_obsm_key
-        }
+        layout = cls._reference(reference_model)[0].layout
+        features = {n: names for n, names in layout.features.items() if n not in layout.setup.obsm_keys}
         if return_reference_var_names:
             return pd.Index([name for names in features.values() for name in names])
         if not isinstance(adata, AnnData):
@@ -118,7 +94,7 @@ class QueryMixin(EncodingMixin, StorageMixin):
         inplace: bool = True,
     ) -> MuData | dict[str, pd.Index] | None:
         """:meth:`prepare_query_anndata` for each modality. One that the query lacks stays absent."""
-        layout = cls._reference(reference_model)._layout
+        layout = cls._reference(reference_model)[0].layout
         if return_reference_var_names:
             return {
                 layout.setup.mods.get(name, name): pd.Index(names) for name, names in layout.features.items()
@@ -158,30 +134,15 @@ class QueryMixin(EncodingMixin, StorageMixin):
         cell that the reference lacks can still get a confident label; its `distance`, the mean to its voters
         as a multiple of the reference's median, is then high.
         """
-        labels = self._cells(reference).column(labels_key).astype("category")
-        voters = np.flatnonzero(labels.notna())
-        if not 0 < n_neighbors < len(voters):
-            raise ValueError(
-                f"n_neighbors is {n_neighbors}, and {len(voters)} cells have a label: pass fewer, above 0."
-            )
-        known = self.get_latent_representation(reference, indices=voters)
-        vote = KNeighborsClassifier(n_neighbors, weights="distance").fit(
-            known, labels.cat.codes.to_numpy()[voters]
-        )
-        latent = self.get_latent_representation(adata)
-        shares = vote.predict_proba(latent)
-        own = vote.kneighbors(known[:: 1 + len(known) // 2000], n_neighbors + 1)[0][:, 1:]
-        columns: dict[str, Any] = {
-            "label": pd.Categorical.from_codes(vote.classes_[shares.argmax(1)], labels.cat.categories),
-            "uncertainty": 1 - shares.max(1),
-            "distance": vote.kneighbors(latent)[0].mean(1) / np.median(own.mean(1)),
-        }
-        return pd.DataFrame(columns, index=self._validate_anndata(adata).obs_names)
+        known, cells = self._encodable(reference), self._encodable(adata)
+        return transfer_labels(self._fitted, known, labels_key, cells, n_neighbors)
 
     @classmethod
-    def _reference(cls, model: "Self | Folder") -> Self:
+    def _reference(cls, model: "Self | Folder") -> tuple[Fitted, bool]:
+        """A model's value, and whether it is trained."""
         if isinstance(model, str | os.PathLike):
-            return cls._from_stored(cls._read(model), None)
-        if not isinstance(model, QueryMixin):
+            stored = read_model(model_path(model), cls._module_cls)
+            return stored.fitted, stored.attributes["is_trained_"]
+        if not isinstance(model, Core):
             raise TypeError(f"reference_model is a {type(model).__name__}: pass a NETWORKVI or its folder.")
-        return model
+        return model._fitted, model.is_trained_

@@ -1,16 +1,13 @@
 """Telling the model where the data lie."""
 
-import weakref
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
 
 from anndata import AnnData
 from mudata import MuData
 
 from networkvi._messages import unknown
-from networkvi.data._layout import MODALITIES, Setup
-from networkvi.data._register import Registration, register, shapes_of
-from networkvi.data._tables import Data
+from networkvi._modalities import MODALITIES
+from networkvi.data import Setup, set_up
 from networkvi.model._core import Core
 
 Keys = str | Sequence[str] | None
@@ -18,8 +15,6 @@ Keys = str | Sequence[str] | None
 
 class SetupMixin(Core):
     """`setup_anndata` and `setup_mudata`."""
-
-    _registrations: ClassVar[dict[int, Registration]] = {}
 
     @classmethod
     def setup_anndata(
@@ -67,8 +62,8 @@ class SetupMixin(Core):
             raise TypeError("This is a MuData: call NETWORKVI.setup_mudata.")
         setup = Setup(
             batch_key,
-            _listed(categorical_covariate_keys),
-            _listed(continuous_covariate_keys),
+            _as_list(categorical_covariate_keys),
+            _as_list(continuous_covariate_keys),
             layers={} if layer is None else dict.fromkeys(MODALITIES, layer),
             protein_obsm_key=protein_expression_obsm_key,
             protein_names_uns_key=protein_names_uns_key,
@@ -76,7 +71,7 @@ class SetupMixin(Core):
             infer_panels=infer_panels,
             allow_fractions=allow_fractions,
         )
-        cls._register(adata, setup)
+        set_up(adata, setup)
 
     @classmethod
     def setup_mudata(
@@ -113,9 +108,9 @@ class SetupMixin(Core):
         if not isinstance(mdata, MuData):
             raise TypeError(f"This is a {type(mdata).__name__}, not a MuData: call NETWORKVI.setup_anndata.")
         keys = {
-            "batch_key": _listed(batch_key),
-            "categorical_covariate_keys": _listed(categorical_covariate_keys),
-            "continuous_covariate_keys": _listed(continuous_covariate_keys),
+            "batch_key": _as_list(batch_key),
+            "categorical_covariate_keys": _as_list(categorical_covariate_keys),
+            "continuous_covariate_keys": _as_list(continuous_covariate_keys),
         }
         mods: dict[str, str] = {}
         key_mods: dict[str, str] = {}
@@ -132,7 +127,7 @@ class SetupMixin(Core):
                 key_mods |= dict.fromkeys(keys[argument], mod)
             else:
                 mods[argument.removesuffix("_layer")] = mod
-        layers = dict(zip(MODALITIES, (rna_layer, protein_layer, atac_layer), strict=True))
+        layers = {"rna": rna_layer, "protein": protein_layer, "atac": atac_layer}
         setup = Setup(
             batch_key,
             keys["categorical_covariate_keys"],
@@ -144,25 +139,8 @@ class SetupMixin(Core):
             infer_panels=infer_panels,
             allow_fractions=allow_fractions,
         )
-        cls._register(mdata, setup)
-
-    @classmethod
-    def _register(cls, data: Data, setup: Setup) -> Registration:
-        # Kept by identity, so that set-up writes nothing into the data and does not keep them alive.
-        cls._registrations[id(data)] = registration = register(data, setup)
-        weakref.finalize(data, cls._registrations.pop, id(data), None)
-        return registration
-
-    @classmethod
-    def _registration(cls, data: Data) -> Registration:
-        """The set-up of this very object; done again if cells or features were dropped since."""
-        if (known := cls._registrations.get(id(data))) is None:
-            method = "setup_mudata" if isinstance(data, MuData) else "setup_anndata"
-            raise ValueError(
-                f"Call NETWORKVI.{method} on these data first. A copy or a view needs its own call."
-            )
-        return known if known.shapes == shapes_of(data) else cls._register(data, known.layout.setup)
+        set_up(mdata, setup)
 
 
-def _listed(keys: Keys) -> list[str]:
+def _as_list(keys: Keys) -> list[str]:
     return [] if keys is None else [keys] if isinstance(keys, str) else list(keys)

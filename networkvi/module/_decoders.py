@@ -9,9 +9,7 @@ from torch.nn.functional import logsigmoid, softplus
 from networkvi.module._architecture import COVARIATE_PACE, Architecture, Covariates
 from networkvi.module._minibatch import Measured
 from networkvi.module._scaler import Scaler
-from networkvi.nn import _likelihoods as likelihoods
-from networkvi.nn._covariates import CategoryTable, CovariateTokens
-from networkvi.nn._jit import at_least_float32
+from networkvi.nn import CategoryTable, CovariateTokens, at_least_float32, likelihoods
 
 _OFF = -60.0  # A logit that gives a masked feature no mass and no gradient, and is finite in half precision.
 _LEVEL_GAIN = 1.2  # log1p understates a change in low counts.
@@ -38,6 +36,10 @@ class Decoder(nn.Module):
     def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
         """What the encoder would read for a cell of typical depth that had these denoised values."""
         raise NotImplementedError
+
+    def library(self, totals: Tensor, scaler: Scaler) -> Tensor:
+        """The factor by which cells of these totals scale the denoised values."""
+        return totals
 
     def calibrate(self, part: Measured, scaler: Scaler) -> None:
         """Start at the mean of these cells, so that the first epochs are not spent on learning it."""
@@ -189,10 +191,13 @@ class ATACDecoder(Decoder):
     def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
         return expected * self.region.sigmoid() * self.cell[0].sigmoid()
 
+    def library(self, totals: Tensor, scaler: Scaler) -> Tensor:
+        return self.log_cell_factor(totals / scaler.depth).exp()
+
     @torch.no_grad()
     def calibrate(self, part: Measured, scaler: Scaler) -> None:
         seen = self.log_cell_factor(scaler.totals(part) / scaler.depth).exp().mean() * self.region.sigmoid()
         self.logits.bias.copy_(((scaler.mean + 0.5 / part.counts.n_cells) / seen).clamp(max=0.9).logit())
 
 
-DECODERS = {"rna": RNADecoder, "protein": ProteinDecoder, "atac": ATACDecoder}
+DECODERS = {"shares": RNADecoder, "mixture": ProteinDecoder, "bernoulli": ATACDecoder}

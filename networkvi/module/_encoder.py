@@ -6,16 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from networkvi._modalities import record
 from networkvi.module._architecture import COVARIATE_PACE, Architecture, Covariates
 from networkvi.module._minibatch import Measured
 from networkvi.module._scaler import Scaler
-from networkvi.nn._attention import CovariateAttention
-from networkvi.nn._covariates import CovariateTokens
-from networkvi.nn._gene_layers import GeneLayers
-from networkvi.nn._go_layers import GOLayers
-from networkvi.nn._jit import at_least_float32
-from networkvi.nn._programs import Programs
-from networkvi.nn._rows import SparseRows
+from networkvi.nn import (
+    CovariateAttention,
+    CovariateTokens,
+    FreePrograms,
+    GeneLinks,
+    GOLayers,
+    SparseRows,
+    at_least_float32,
+    before_activation,
+)
 from networkvi.prior import Wiring
 
 Inputs = Tensor | SparseRows
@@ -37,16 +41,15 @@ class Encoder(nn.Module):
         kind = architecture.encoder[wiring.modality] if n_terms else "dense"
         width, units = architecture.n_hidden, architecture.gene_units
         self.scaler = Scaler(wiring.modality, n_features)
-        self.genes: GeneLayers | None = None
+        self.genes: GeneLinks | None = None
         self.terms: GOLayers | None = None
         self.attention: CovariateAttention | None = None
-        self.programs: Programs | None = None
+        self.programs: FreePrograms | None = None
 
         if kind != "dense":
-            norm = np.sqrt(np.bincount(wiring.link_gene, wiring.link_weight**2, n_genes))
-            links = (wiring.link_feature, wiring.link_gene, wiring.link_weight / norm[wiring.link_gene])
+            links = (wiring.link_feature, wiring.link_gene, link_strength(wiring))
             pairs = (wiring.pair_source, wiring.pair_target, wiring.pair_weight)
-            self.genes = GeneLayers._from_links(n_features, wiring.gene_ids.tolist(), links, pairs, units)
+            self.genes = GeneLinks(n_features, wiring.gene_ids.tolist(), links, pairs, units)
             n_nodes = n_terms * architecture.term_units if kind == "go" else n_genes * units
             # Terms overlap so much that a narrow read-out loses nothing, and it is a step's largest product.
             rank = min(width, max(3 * width // 8, 2 * architecture.n_latent))
@@ -63,7 +66,7 @@ class Encoder(nn.Module):
         free = np.arange(n_features) if kind == "dense" else _free_features(wiring)
         if len(free):
             n_programs = width if kind == "dense" else architecture.n_programs
-            self.programs = Programs(n_features, free, n_programs)
+            self.programs = FreePrograms(n_features, free, n_programs)
             self.read_programs = (
                 nn.Identity() if kind == "dense" else nn.Linear(n_programs, width, bias=False)
             )
@@ -88,7 +91,7 @@ class Encoder(nn.Module):
         return genes if genes is None or self.terms is None else self.terms.encode(genes)
 
     def _genes(self, inputs: Inputs) -> Tensor:
-        # Centred with the present weights, or large terms would drift off their kink as the links learn.
+        # Centred with the present weights, or a large term's mean would move as the links learn.
         assert self.genes is not None
         return self.genes.encode(inputs, centre=self.scaler.mean)
 
@@ -129,7 +132,7 @@ class Encoder(nn.Module):
 
     def _raw_activity(self, inputs: Inputs) -> Tensor:
         assert self.terms is not None
-        return self.terms._before_activation(self.terms.encode(self._genes(inputs)))
+        return before_activation(self.terms, self.terms.encode(self._genes(inputs)))[:: self.terms.term_units]
 
     @torch.no_grad()
     def calibrate(self, part: Measured) -> None:
@@ -157,10 +160,16 @@ class Encoder(nn.Module):
             self.activity_sd.copy_((square / n_cells - self.activity_mean**2).clamp(min=_MIN_SD**2).sqrt())
 
 
+def link_strength(wiring: Wiring) -> np.ndarray:
+    """Each link's weight before training. A gene's weights have unit norm, however many features it has."""
+    norm = np.sqrt(np.bincount(wiring.link_gene, wiring.link_weight**2))
+    return wiring.link_weight / norm[wiring.link_gene]
+
+
 def _free_features(wiring: Wiring) -> np.ndarray:
     """Features that reach no term, or that one positive unit would merge with others."""
     free = np.ones(len(wiring.features), dtype=bool)
-    if wiring.modality == "rna":
+    if record(wiring.modality).is_genes:
         alone = np.bincount(wiring.link_gene)[wiring.link_gene] == 1
         free[wiring.link_feature[alone & np.isin(wiring.link_gene, wiring.edge_source)]] = False
     return np.flatnonzero(free)

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from networkvi.nn._rows import SparseRows
+from networkvi.nn import SparseRows
 
 
 @dataclass

@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from networkvi._modalities import record
 from networkvi.module._minibatch import Measured
-from networkvi.nn._rows import SparseRows
+from networkvi.nn import SparseRows
 
 
 class Scaler(nn.Module):
-    """RNA as log1p of depth-scaled counts, proteins as log1p of counts, and peaks as seen or not.
+    """Applies the transform that the modality's record names.
 
     A feature that was not measured takes its mean over the reference cells.
     """
@@ -19,7 +20,7 @@ class Scaler(nn.Module):
 
     def __init__(self, modality: str, n_features: int) -> None:
         super().__init__()
-        self.modality = modality
+        self.kind = record(modality).inputs
         self.register_buffer("depth", torch.ones(()))
         self.register_buffer("share", torch.full((n_features,), 1 / n_features))
         self.register_buffer("mean", torch.zeros(n_features))
@@ -27,19 +28,18 @@ class Scaler(nn.Module):
     def forward(self, part: Measured) -> Tensor | SparseRows:
         """Sparse rows; or, where features are masked, a dense `(n_features, n_cells)` tensor."""
         rows = part.counts
-        if self.modality == "rna":
-            scaled = rows.values * (self.depth / self.totals(part)).index_select(0, rows.cell)
-            rows = rows.with_values(scaled.log1p_())
-        elif self.modality == "protein":
-            rows = rows.with_values(rows.values.log1p())
-        else:
-            rows = rows.with_values(torch.ones_like(rows.values))
+        rows = rows.with_values(self.transform(rows.values, self.factors(part).index_select(0, rows.cell)))
         return rows if part.mask is None else torch.where(part.mask, rows.to_dense(), self.mean).T
 
-    def dense(self, part: Measured) -> Tensor:
-        """The inputs as `(n_features, n_cells)`."""
-        inputs = self(part)
-        return (inputs.to_dense().T if isinstance(inputs, SparseRows) else inputs).contiguous()
+    def transform(self, counts: Tensor, factors: Tensor) -> Tensor:
+        """The inputs for these counts, each with its cell's factor."""
+        return (counts > 0).to(counts.dtype) if self.kind == "seen" else (counts * factors).log1p_()
+
+    def factors(self, part: Measured) -> Tensor:
+        """What each cell's counts are multiplied by."""
+        if self.kind == "depth_scaled":
+            return self.depth / self.totals(part)
+        return self.depth.new_ones(part.counts.n_cells)
 
     def totals(self, part: Measured) -> Tensor:
         """Each cell's counts (for ATAC, its peaks), scaled up for the features that it lacks."""
@@ -58,4 +58,4 @@ class Scaler(nn.Module):
         self.mean.copy_(torch.zeros_like(self.mean).index_add(0, rows.feature, scaled.values) / seen)
 
     def _counted(self, rows: SparseRows) -> Tensor:
-        return torch.ones_like(rows.values) if self.modality == "atac" else rows.values
+        return torch.ones_like(rows.values) if self.kind == "seen" else rows.values

@@ -8,6 +8,7 @@ import torch
 from scvi.module.base import BaseModuleClass, LossOutput
 from torch import Tensor, nn
 
+from networkvi._modalities import record
 from networkvi.module._adversary import Adversary
 from networkvi.module._architecture import Architecture, Covariates
 from networkvi.module._decoders import DECODERS, Decoder
@@ -33,7 +34,8 @@ class NetworkVAE(BaseModuleClass):
         self.architecture = architecture
         encoders = {name: Encoder(wiring, architecture, covariates) for name, wiring in wirings.items()}
         decoders = {
-            name: DECODERS[name](len(w.features), architecture, covariates) for name, w in wirings.items()
+            name: DECODERS[record(name).decoder](len(w.features), architecture, covariates)
+            for name, w in wirings.items()
         }
         self.encoders, self.decoders = nn.ModuleDict(encoders), nn.ModuleDict(decoders)  # type: ignore[assignment]
         self.mixer = Mixer(architecture.mixing, len(wirings), architecture.n_latent)

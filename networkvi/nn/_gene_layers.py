@@ -2,22 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from networkvi.nn._edges import Edges
-from networkvi.nn._rows import SparseRows
-
-Links = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Sources, targets and strengths of edges."""
-
-_NEIGHBOUR_SHARE = 0.5  # All of a gene's neighbours together start at no more than half its own weight.
+from networkvi.nn._gene_links import GeneLinks, Links
 
 
-class GeneLayers(nn.Module):
+class GeneLayers(GeneLinks):
     """A sparse layer that gives each gene a few units, fed only by that gene's features.
 
     Unit 0 of a gene has positive weights and no bias, so it rises with the gene's features. The others
@@ -61,7 +55,7 @@ class GeneLayers(nn.Module):
         feature, gene = np.array(wired).T
         links = (feature, gene, np.bincount(gene)[gene] ** -0.5)
         pairs = _index_pairs(gene_layer_interaction_source, list(geneobj))
-        self._wire(len(ensembl_ids), list(geneobj), links, pairs, standard_gene_size)
+        super().__init__(len(ensembl_ids), list(geneobj), links, pairs, standard_gene_size)
         self.dropout, self.activation = nn.Dropout(input_dropout), activation_fn()
         sizes = [] if n_cat_list is None else list(n_cat_list)
         if sizes and standard_gene_size == 1:
@@ -70,41 +64,6 @@ class GeneLayers(nn.Module):
         self.shift = (
             nn.Linear(n_hidden, len(geneobj) * (standard_gene_size - 1), bias=False) if sizes else None
         )
-
-    @classmethod
-    def _from_links(
-        cls, n_features: int, genes: Sequence[str], links: Links, pairs: Links, units: int
-    ) -> Self:
-        """A linear layer from weighted links, in which a feature may feed several genes."""
-        layers = cls.__new__(cls)
-        layers._wire(n_features, genes, links, pairs, units)
-        layers.dropout, layers.activation = nn.Dropout(0), nn.Identity()
-        layers.embeddings, layers.shift = nn.ModuleList(), None
-        return layers
-
-    def _wire(self, n_features: int, genes: Sequence[str], links: Links, pairs: Links, units: int) -> None:
-        super().__init__()
-        n_genes, self.n_features, self.standard_gene_size = len(genes), n_features, units
-        self._genes, self._links = genes, links
-        self.links = Edges(*links, n_inputs=n_features, n_outputs=n_genes, input_units=1, output_units=units)
-        self.pairs: Edges | None = None
-        if len(pairs[0]):
-            source, target, strength = pairs
-            total = np.bincount(target, np.abs(strength), n_genes)
-            share = _NEIGHBOUR_SHARE * strength / np.maximum(total, 1)[target]
-            sizes = {"n_inputs": n_genes, "n_outputs": n_genes, "input_units": units, "output_units": units}
-            self.pairs = Edges(source, target, share, **sizes)
-
-    @property
-    def geneobj(self) -> dict[str, dict[str, Any]]:
-        """The layer's genes and their input columns, as :meth:`get_geneobj` gives them."""
-        inputs: list[list[dict[str, int]]] = [[] for _ in self._genes]
-        for column, gene in zip(self._links[0].tolist(), self._links[1].tolist(), strict=True):
-            inputs[gene].append({"index": column})
-        size = self.standard_gene_size
-        return {
-            gene: {"inputs": own, "layersize": size} for gene, own in zip(self._genes, inputs, strict=True)
-        }
 
     @staticmethod
     def get_geneobj(ensembl_ids: Sequence[str | None], standard_gene_size: int) -> dict[str, dict[str, Any]]:
@@ -144,15 +103,6 @@ class GeneLayers(nn.Module):
             shift = self.shift(tokens).unflatten(1, (len(self._genes), -1))
             genes = genes + nn.functional.pad(shift, (1, 0)).flatten(1)
         return self.activation(genes.clone(memory_format=torch.contiguous_format))
-
-    def encode(self, features: Tensor | SparseRows, *, centre: Tensor | None = None) -> Tensor:
-        """The linear part of :meth:`forward`, with cells last on both sides, for features less `centre`."""
-        wires, weight = self.links.wires, self.links()
-        genes = wires.linear(features, weight)
-        if centre is not None:
-            shares = weight * centre.index_select(0, wires.source)
-            genes = genes + weight.new_zeros(wires.n_rows).index_add(0, wires.target, -shares)[:, None]
-        return genes if self.pairs is None else genes + self.pairs.wires.linear(genes, self.pairs())
 
 
 def _index_pairs(source: Any, genes: list[str]) -> Links:

@@ -6,9 +6,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
-from networkvi.nn._edges import Edges
+from networkvi.nn._edge_weights import EdgeWeights
+from networkvi.nn._plain import levels
 
-_SLOPE = 0.2
+SLOPE = 0.2
 _MIN_VARIANCE = 0.01  # Keeps a term of barely detected genes from being scaled up into noise.
 
 
@@ -65,7 +66,7 @@ class GOLayers(nn.Module):
             below[n_genes + term] |= below[child]
         size = np.array([genes.bit_count() for genes in below])[source]
         strength = np.sqrt(size / np.maximum(np.bincount(target, size), 1)[target])
-        self.edges = Edges(
+        self.edges = EdgeWeights(
             source,
             target,
             strength,
@@ -74,17 +75,17 @@ class GOLayers(nn.Module):
             input_units=gene_units,
             output_units=term_units,
         )
-        wires = self.edges.wires
-        self.register_buffer("centre", torch.zeros(wires.n_inputs + wires.n_rows))
-        self.register_buffer("scale", torch.ones(wires.n_rows))
+        graph = self.edges.graph
+        self.register_buffer("centre", torch.zeros(graph.n_inputs + graph.n_rows))
+        self.register_buffer("scale", torch.ones(graph.n_rows))
         self._calibrated = False
         self.register_load_state_dict_post_hook(_note_loaded_statistics)
 
     def forward(self, genes: Tensor) -> Tensor:
         """Map `(n_cells, n_genes * gene_units)` to `(n_cells, n_terms * term_units)`, term by term."""
-        if genes.ndim != 2 or genes.shape[1] != self.edges.wires.n_inputs:
+        if genes.ndim != 2 or genes.shape[1] != self.edges.graph.n_inputs:
             raise ValueError(
-                f"Expected a (cells, {self.edges.wires.n_inputs}) input, got {tuple(genes.shape)}."
+                f"Expected a (cells, {self.edges.graph.n_inputs}) input, got {tuple(genes.shape)}."
             )
         if self.training and not self._calibrated and len(genes) > 1:
             self.calibrate(genes)
@@ -92,31 +93,31 @@ class GOLayers(nn.Module):
 
     def encode(self, genes: Tensor) -> Tensor:
         """:meth:`forward` with cells last on both sides, which spares two copies."""
-        wires = self.edges.wires
-        return wires(genes, self.edges() * self.scale.index_select(0, wires.target), self.centre, _SLOPE)
-
-    def _before_activation(self, terms: Tensor) -> Tensor:
-        """Unit 0 of each term before the activation, `(n_terms, n_cells)`, from `encode`'s result."""
-        centre = self.centre[self.edges.wires.n_inputs :: self.term_units]
-        return leaky_relu(terms[:: self.term_units] + centre[:, None], 1 / _SLOPE)
+        graph = self.edges.graph
+        return graph(genes, self.edges() * self.scale.index_select(0, graph.target), self.centre, SLOPE)
 
     @torch.no_grad()
     def calibrate(self, genes: Tensor) -> None:
         """Standardise every unit across these cells, `(n_cells, n_genes * gene_units)`."""
-        n_inputs = self.edges.wires.n_inputs
+        n_inputs = self.edges.graph.n_inputs
         values = self.centre.new_zeros(len(self.centre), len(genes))
         values[:n_inputs] = genes.T
         self.centre[:n_inputs] = values[:n_inputs].mean(1)
         values[:n_inputs] -= self.centre[:n_inputs, None]
         with torch.autocast(values.device.type, enabled=False):
-            for nodes, matrix in self.edges.wires.levels(self.edges()):
+            for nodes, matrix in levels(self.edges.graph, self.edges()):
                 total = matrix @ values
                 scale = torch.rsqrt(total.square().mean(1) + _MIN_VARIANCE)
-                active = leaky_relu(total.mul_(scale[:, None]), _SLOPE, inplace=True)
+                active = leaky_relu(total.mul_(scale[:, None]), SLOPE, inplace=True)
                 self.scale[nodes.start - n_inputs : nodes.stop - n_inputs] = scale
                 self.centre[nodes] = active.mean(1)
                 values[nodes] = active.sub_(self.centre[nodes, None])
         self._calibrated = True
+
+
+def before_activation(layers: GOLayers, nodes: Tensor) -> Tensor:
+    """The weighted sums from which `encode` made these values, `(n_units, n_cells)`."""
+    return leaky_relu(nodes + layers.centre[layers.edges.graph.n_inputs :, None], 1 / SLOPE)
 
 
 def _note_loaded_statistics(layers: GOLayers, _: object) -> None:

@@ -3,7 +3,8 @@
 import numpy as np
 from numba import prange
 
-from networkvi.nn._jit import kernel, parallel_kernel
+from networkvi._jit import kernel
+from networkvi.nn._threads import parallel_kernel
 
 Array = np.ndarray
 

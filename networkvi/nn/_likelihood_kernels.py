@@ -7,7 +7,8 @@ import numpy as np
 from numba import prange, types
 from numba.extending import intrinsic
 
-from networkvi.nn._jit import kernel, parallel_kernel
+from networkvi._jit import kernel
+from networkvi.nn._threads import parallel_kernel
 
 Array = np.ndarray
 F32 = np.float32

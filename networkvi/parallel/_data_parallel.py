@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from networkvi.module._minibatch import Minibatch
+from networkvi.module import Minibatch
 
 
 class DataParallelPassthrough(nn.DataParallel):

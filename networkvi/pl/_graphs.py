@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
 from networkvi._messages import unknown
-from networkvi.pl._rows import one_group, require, rows_of
+from networkvi.pl._select import one_group, require, rows_of
 from networkvi.pl._style import FALL, RISE, axes, check_count, colour_bar, effect_colours, text
 from networkvi.prior import Wiring
 

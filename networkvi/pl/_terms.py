@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from networkvi._messages import unknown
-from networkvi.pl._rows import SIGNIFICANT, each_once, evidence, one_group, representatives, require
+from networkvi.pl._select import SIGNIFICANT, each_once, evidence, one_group, representatives, require
 from networkvi.pl._style import EFFECT, FALL, PLAIN, RISE, axes, check_count, colour_bar, effect_colours, text
 
 

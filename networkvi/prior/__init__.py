@@ -5,11 +5,11 @@ from networkvi.prior._gene_sets import from_edges, read_gmt, read_reactome
 from networkvi.prior._genes import GeneTable, read_genes
 from networkvi.prior._go import gene_ontology, read_go
 from networkvi.prior._interactions import Domains, Interactions, read_interactions, read_string, read_tads
-from networkvi.prior._peaks import PEAK as PEAK
-from networkvi.prior._peaks import PeakAnnotation, read_peak_annotation
+from networkvi.prior._peaks import PEAK, PeakAnnotation, read_peak_annotation
 from networkvi.prior._prior import Prior
 from networkvi.prior._wire import wire
 from networkvi.prior._wiring import Wiring
+from networkvi.prior._wirings import Wirings, by_modality, wire_all
 
 __all__ = [
     "Domains",

@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from networkvi._modalities import record
 from networkvi.prior import _dag
 from networkvi.prior._catalog import Catalog
 from networkvi.prior._genes import GeneTable, read_genes
@@ -23,24 +24,17 @@ from networkvi.prior._wiring import Wiring
 if TYPE_CHECKING:
     import networkx as nx
 
-    Edges: TypeAlias = PathLike | pd.DataFrame | nx.Graph | Interactions | Domains
-
-_FIXES = {
-    "rna": "Use gene symbols, Ensembl or Entrez IDs as var_names or in var['gene_ids'], with a prior of the "
-    "same organism; gene_table= translates between symbols and IDs.",
-    "protein": "Name their genes with feature_genes={'antibody': 'GENE'}.",
-    "atac": "Pass gene_table= a GTF file of the peaks' genome, or feature_genes=read_peak_annotation(path).",
-}
+    GeneEdges: TypeAlias = PathLike | pd.DataFrame | nx.Graph | Interactions | Domains
 
 
 def wire(
     features: pd.DataFrame,
-    modality: Literal["rna", "protein", "atac"],
+    modality: str,
     prior: Prior,
     *,
     gene_table: PathLike | pd.DataFrame | GeneTable | None = None,
     feature_genes: Mapping[str, Any] | PeakAnnotation | None = None,
-    interactions: "Edges | Sequence[Edges] | None" = None,
+    interactions: "GeneEdges | Sequence[GeneEdges] | None" = None,
 ) -> Wiring:
     """Match a modality's features to genes, and prune a prior to those genes.
 
@@ -49,7 +43,7 @@ def wire(
     features
         The modality's `var`. Its index holds the names; columns such as `gene_ids` or `interval` are used.
     modality
-        Genes are matched by name or ID, antibodies by their target, and peaks by coordinates.
+        `"rna"` is matched by name or ID, `"protein"` by the antibodies' targets, and `"atac"` by coordinates.
     prior
         The terms and their genes.
     gene_table
@@ -68,8 +62,7 @@ def wire(
         If RNA features barely match or reach no term, or the organism or genome build is not the prior's.
         Proteins and peaks that reach no term give a warning.
     """
-    if modality not in _FIXES:
-        raise ValueError(f"modality is {modality!r}: pass 'rna', 'protein' or 'atac'.")
+    kind = record(modality)
     if not isinstance(prior, Prior):
         raise TypeError(f"prior is a {type(prior).__name__}: make one with networkvi.prior's readers.")
     features = features.set_axis(features.index.astype(str))
@@ -83,8 +76,8 @@ def wire(
     matcher = Matcher(prior, gene_table)
     catalog = matcher.catalog
     links = _match(features, modality, matcher, feature_genes)
-    if modality == "rna":
-        _check_match_rate(features.index, links, matcher)
+    if kind.is_genes:
+        _check_match_rate(features.index, links, matcher, kind.fix)
         _add_interacting(features.index, links, sources, catalog)
     matched = np.unique(links["gene"][links["gene"] >= 0]).tolist()
     present = np.array(sorted(matched, key=lambda g: (catalog.ids[g], catalog.names[g])), dtype=np.int64)
@@ -102,14 +95,14 @@ def wire(
             f"No term of {prior.name} is left for the {len(features):,} {modality} features: they match "
             f"{n_annotated:,} of its genes, and a term needs {pruned.min_genes}. "
             + ("Keep more features, or change the prior's min_genes or max_genes. " if n_annotated else "")
-            + _FIXES[modality]
+            + kind.fix
         )
-        if modality == "rna":
+        if kind.is_genes:
             raise ValueError(message)
         warnings.warn(message, stacklevel=2)
 
     covered = present[np.unique(pruned.genes.indices)]
-    pairs = gene_pairs(sources, matcher, present, covered, warn=modality == "rna")
+    pairs = gene_pairs(sources, matcher, present, covered, warn=kind.is_genes)
     used = np.isin(present, covered) | np.isin(present, pairs["source"])
     genes = pd.Index(present[used])
     links = links[links["gene"].isin(genes)]
@@ -152,7 +145,7 @@ def _match(
     feature_genes: Mapping[str, Any] | PeakAnnotation | None,
 ) -> pd.DataFrame:
     if isinstance(feature_genes, PeakAnnotation):
-        if modality != "atac":
+        if not record(modality).is_regions:
             raise ValueError(f"A peak annotation cannot match {modality} features: pass it for 'atac' only.")
         return matcher.annotated_peaks(features, feature_genes)
     if not isinstance(feature_genes, Mapping | pd.Series | None):
@@ -160,13 +153,12 @@ def _match(
     parts = [matcher.overrides(features.index, {} if feature_genes is None else feature_genes)]
     rest = np.setdiff1d(np.arange(len(features)), parts[0]["feature"])
     if len(rest):
-        match = {"rna": matcher.genes, "protein": matcher.antibodies, "atac": matcher.peaks}[modality]
-        links = match(features.iloc[rest])
+        links = getattr(matcher, record(modality).matcher)(features.iloc[rest])
         parts.append(links.assign(feature=rest[links["feature"]]))
     return pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
 
 
-def _check_match_rate(names: pd.Index, links: pd.DataFrame, matcher: Matcher) -> None:
+def _check_match_rate(names: pd.Index, links: pd.DataFrame, matcher: Matcher, fix: str) -> None:
     tried = links[(links["gene"] >= 0) | (links["kind"] != "override")]
     known = tried["gene"].between(0, matcher.n_known - 1)
     n_tried, n_matched = tried["feature"].nunique(), tried["feature"][known].nunique()
@@ -178,7 +170,7 @@ def _check_match_rate(names: pd.Index, links: pd.DataFrame, matcher: Matcher) ->
         examples = ", ".join(map(repr, matcher.prior._genes["name"].head(3)))
         message = (
             f"Only {n_matched:,} of {n_tried:,} RNA features ({rate:.0%}) match a known gene. Unmatched: "
-            f"{unknown}; genes of {matcher.prior.name}: {examples}. {_FIXES['rna']}"
+            f"{unknown}; genes of {matcher.prior.name}: {examples}. {fix}"
         )
         if rate < 0.2 and coverage < 0.05:
             raise ValueError(message)

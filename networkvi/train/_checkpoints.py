@@ -1,7 +1,5 @@
 """One atomic checkpoint an epoch, from which a killed run goes on."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +8,8 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from networkvi._files import atomic_path
-from networkvi._stored import read_stored
+from networkvi._files import atomic_path, fingerprint
+from networkvi._tensor_files import read_stored
 from networkvi.train._job import Job
 
 _FORMAT = 1
@@ -30,7 +28,7 @@ class Resume(Checkpoint):
     """Keeps `last.ckpt` in the job's folder, with the history and the state of early stopping."""
 
     def __init__(self, job: Job, folder: Path) -> None:
-        self.path, self.fingerprint = folder / "last.ckpt", _fingerprint(job)
+        self.path, self.fingerprint = folder / "last.ckpt", _identity(job)
 
     def stored(self) -> dict[str, Any] | None:
         """The checkpoint of this run, if there is one. That of another run is refused."""
@@ -52,11 +50,11 @@ class Resume(Checkpoint):
         checkpoint[_KEY] = ours | {"history": plan.history, "best": plan.best}
 
 
-def _fingerprint(job: Job) -> str:
+def _identity(job: Job) -> str:
     layout = job.cells.layout
     shapes = {name: list(value.shape) for name, value in job.module.state_dict().items()}
-    digest = hashlib.sha256(json.dumps([layout.features, layout.categories, shapes, job.batch_size]).encode())
-    digest.update(job.train.astype("<i8").tobytes())
-    for modality in job.cells.matrices:
-        digest.update(job.cells.counts(modality, job.train[:64]).data.astype("<f4").tobytes())
-    return digest.hexdigest()
+    counts = (
+        job.cells.counts(name, job.train[:64]).data.astype("<f4").tobytes() for name in job.cells.matrices
+    )
+    about = [layout.features, layout.categories, shapes, job.batch_size]
+    return fingerprint(about, job.train.astype("<i8").tobytes(), *counts)

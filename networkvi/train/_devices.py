@@ -4,6 +4,12 @@ import os
 from typing import Any
 
 import torch
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
@@ -53,13 +59,20 @@ def count(devices: int | list[int]) -> int:
     return len(devices) if isinstance(devices, list) else devices
 
 
+def cluster() -> ClusterEnvironment:
+    """The launcher that started this process."""
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    # Lightning alone would also take a job's own shell, with no step, for one of its ranks.
+    if SLURMEnvironment.detect() and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        return SLURMEnvironment()
+    return LightningEnvironment()
+
+
 def launched_world() -> tuple[int, int] | None:
     """Nodes and ranks on each, if torchrun or srun started this process as one of several."""
-    env = os.environ
-    if "TORCHELASTIC_RUN_ID" in env:
-        n_ranks, n_local = int(env["WORLD_SIZE"]), int(env["LOCAL_WORLD_SIZE"])
-        return n_ranks // n_local, n_local
-    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        n_nodes = int(env.get("SLURM_STEP_NUM_NODES", 1))
-        return n_nodes, int(env["SLURM_STEP_NUM_TASKS"]) // n_nodes
-    return None
+    if isinstance(launcher := cluster(), LightningEnvironment):
+        return None
+    # Lightning's environments do not tell the number of nodes.
+    n_nodes = int(os.environ.get("GROUP_WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_NODES", "1"))
+    return n_nodes, launcher.world_size() // n_nodes

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment
 
 from networkvi.train._checkpoints import AtomicIO, Resume
-from networkvi.train._devices import OurDDPStrategy
+from networkvi.train._devices import OurDDPStrategy, cluster
 from networkvi.train._job import Job, Outcome
 from networkvi.train._plan import Plan
 from networkvi.train._progress import Progress
@@ -62,8 +63,7 @@ def fit(job: Job, model: object = None) -> Outcome:
 def _trainer_options(job: Job, resume: Resume | None) -> tuple[dict[str, Any], list[int] | None]:
     defaults = {"logger": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
     options: dict[str, Any] = defaults | job.trainer | {"use_distributed_sampler": False}
-    given = options.get("callbacks") or []
-    options["callbacks"] = callbacks = [*given] if isinstance(given, list | tuple) else [given]
+    options["callbacks"] = callbacks = _as_list(options.get("callbacks"))
     watched = any("validation" in str(getattr(callback, "monitor", "")) for callback in callbacks)
     if not len(job.validation) or not (job.stopping or watched or options.get("check_val_every_n_epoch")):
         options["limit_val_batches"] = 0
@@ -71,7 +71,12 @@ def _trainer_options(job: Job, resume: Resume | None) -> tuple[dict[str, Any], l
         callbacks.append(Progress())
     if resume:
         callbacks.append(resume)
-        options.setdefault("plugins", [AtomicIO()])
+    options["plugins"] = plugins = _as_list(options.get("plugins"))
+    if resume and not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+        plugins.append(AtomicIO())
+    is_named = isinstance(options["strategy"], str)  # A Strategy object may bring its own environment.
+    if is_named and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
+        plugins.append(cluster())
     options["enable_checkpointing"] = options.get("enable_checkpointing") or any(
         isinstance(callback, Checkpoint) for callback in callbacks
     )
@@ -83,6 +88,10 @@ def _trainer_options(job: Job, resume: Resume | None) -> tuple[dict[str, Any], l
         replicas = devices if isinstance(devices, list) else list(range(devices))
         options |= {"strategy": "auto", "devices": 1 if options["accelerator"] == "cpu" else replicas[:1]}
     return options, replicas
+
+
+def _as_list(given: Any) -> list[Any]:
+    return [] if given is None else [*given] if isinstance(given, list | tuple) else [given]
 
 
 @contextmanager

@@ -1,15 +1,17 @@
 """A training run as a value, so that other processes can carry it out."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
-from networkvi.data._cells import Cells
-from networkvi.module._vae import NetworkVAE
+from networkvi.data import Cells
+from networkvi.module import NetworkVAE
 
 History = dict[str, dict[int, float]]
 """Each metric's value by epoch."""
@@ -89,3 +91,17 @@ class Outcome:
     state: dict[str, Tensor]
     history: History
     error: BaseException | None = None
+
+
+def n_epochs(frames: Mapping[str, pd.DataFrame]) -> int:
+    """The epochs that a model's history covers."""
+    return max((int(frame.index.max()) + 1 for frame in frames.values()), default=0)
+
+
+def with_history(frames: Mapping[str, pd.DataFrame], run: History) -> dict[str, pd.DataFrame]:
+    """A model's history, followed by one more run's."""
+    done, joined = n_epochs(frames), dict(frames)
+    for name, values in run.items():
+        frame = pd.DataFrame({name: list(values.values())}, pd.Index(list(values), name="epoch") + done)
+        joined[name] = pd.concat([frames[name], frame]) if name in frames else frame
+    return joined

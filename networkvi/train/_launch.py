@@ -21,10 +21,26 @@ from anndata.abc import CSCDataset, CSRDataset
 from anndata.io import sparse_dataset
 from mudata import MuData
 
+from networkvi.train._devices import cluster, count, launched_world
+from networkvi.train._fit import fit
 from networkvi.train._job import Job, Outcome
 
 
-def launch(job: Job, n_ranks: int) -> Outcome:
+def carry_out(job: Job, model: object) -> Outcome:
+    """Train, here or in new processes, and leave the job's module with the weights that the run ends with."""
+    needs_ranks, devices = job.trainer["strategy"] == "ddp" and not launched_world(), job.trainer["devices"]
+    if needs_ranks and job.trainer.get("num_nodes", 1) > 1:
+        raise ValueError("To train on several nodes, start the script on each with torchrun or srun.")
+    outcome = _launch(job, count(devices)) if needs_ranks else fit(job, model)
+    if outcome.state:
+        job.module.load_state_dict(outcome.state)
+    if job.trainer["accelerator"] in ("cuda", "gpu"):
+        rank = cluster().local_rank()  # Lightning leaves the module on the CPU.
+        job.module.to(f"cuda:{devices[rank] if isinstance(devices, list) else rank}")
+    return outcome
+
+
+def _launch(job: Job, n_ranks: int) -> Outcome:
     """Train on `n_ranks` processes of this machine. If one dies, torchrun ends the others."""
     threads = str(max(1, torch.get_num_threads() // n_ranks))
     env = os.environ | {"OMP_NUM_THREADS": threads, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

@@ -7,8 +7,8 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from networkvi.data._loader import Loader
-from networkvi.module._minibatch import Minibatch
+from networkvi.data import Loader
+from networkvi.module import Minibatch
 from networkvi.parallel import DataParallelPassthrough, WrappedModel
 from networkvi.train._job import History, Job
 

@@ -11,6 +11,7 @@ import cloudpickle
 import psutil
 
 from networkvi._files import atomic_path
+from networkvi.train._devices import cluster
 from networkvi.train._fit import fit
 from networkvi.train._job import Outcome
 
@@ -32,8 +33,8 @@ def _main(folder: Path, caller: int) -> None:
         outcome = fit(job)
     except (ValueError, TypeError) as error:
         outcome = Outcome({}, {}, error)
-    if outcome.error is not None or os.environ["RANK"] == "0":
-        with atomic_path(folder / f"outcome-{os.environ['RANK']}") as scratch:
+    if (rank := cluster().global_rank()) == 0 or outcome.error is not None:
+        with atomic_path(folder / f"outcome-{rank}") as scratch:
             scratch.write_bytes(cloudpickle.dumps(outcome))
     if outcome.error is not None:
         os._exit(1)  # A clean exit would wait for ranks that wait for this one.

@@ -36,7 +36,7 @@ def out(tmp_path):
 @pytest.fixture
 def run(out, monkeypatch):
     """`networkvi run` for one epoch. Two latent dimensions stand in for UMAP, to save time."""
-    monkeypatch.setattr("networkvi.pl._umap.umap", lambda latent, seed: latent[:, :2])
+    monkeypatch.setattr("networkvi.report.umap", lambda latent, seed: latent[:, :2])
     return lambda *arguments: main(["run", "--out", str(out), "--max-epochs", "1", *map(str, arguments)])
 
 

@@ -155,7 +155,7 @@ def test_no_label_is_a_formula_in_the_table(tmp_path):
 
 def test_cells_outside_the_sample_follow_their_neighbours(monkeypatch):
     monkeypatch.setattr(_map, "_MAX_FITTED", 90)
-    monkeypatch.setattr("networkvi.pl._umap.umap", lambda latent, seed: latent[:, :2])
+    monkeypatch.setattr("networkvi.report.umap", lambda latent, seed: latent[:, :2])
     blob = np.repeat([0, 1, 2], [500, 300, 200])
     latent = np.random.default_rng(0).normal(50 * blob[:, None], 1, (1000, 20))
     assert (pd.crosstab(_map.cluster(latent, 0), blob) > 0).sum(axis=1).eq(1).all()

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from networkvi.module._adversary import Adversary
 from networkvi.module._mixing import Mixer, misalignment
+from networkvi.nn import _plain
 
 
 def whole(model, data=None):
@@ -85,8 +86,7 @@ def test_a_feature_that_the_data_lack_gets_no_decoder_gradient(trimodal_model, k
 def test_the_torch_path_gives_the_fused_paths_results(trimodal_model, monkeypatch):
     module, batch = copy.deepcopy(trimodal_model.module), whole(trimodal_model)
     fused = gradients(module, batch)
-    for name in ("_graph", "_programs", "_likelihoods"):
-        monkeypatch.setattr(f"networkvi.nn.{name}.is_fused", lambda tensor: False)
+    monkeypatch.setattr("networkvi.nn._backend._fused", _plain)
     assert_close(gradients(module, batch), fused, rtol=1e-3, atol=1e-4)
 
 
@@ -97,8 +97,8 @@ def test_a_step_away_from_the_cpu_reads_nothing_back(toy, monkeypatch):
     model = toy.model(mdata, mixing="gate", covariate_attention=True)
     # The meta device has no sparse products. Their slice bounds are held on the host.
     monkeypatch.setattr(
-        "networkvi.nn._graph._LevelWalk.apply",
-        lambda inputs, weight, centre, slope, wires: inputs.sum(0).expand(wires.n_rows, -1) * weight.sum(),
+        "networkvi.nn._plain.walk",
+        lambda inputs, weight, centre, slope, graph: inputs.sum(0).expand(graph.n_rows, -1) * weight.sum(),
     )
     monkeypatch.setattr("torch.autocast", lambda *args, **kwargs: torch.enable_grad())
     batch, module = whole(model), model.module.to("meta").train()

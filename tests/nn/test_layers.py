@@ -8,9 +8,9 @@ import torch
 from torch.nn.functional import leaky_relu
 from torch.testing import assert_close
 
-from networkvi.nn import GeneLayers, GOLayers, ScalarOp
-from networkvi.nn._programs import Programs
-from networkvi.nn._rows import SparseRows
+from networkvi.nn import GeneLayers, GeneLinks, GOLayers, ScalarOp, before_activation
+from networkvi.nn._free_programs import FreePrograms
+from networkvi.nn._sparse_rows import SparseRows
 
 both_paths = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 
@@ -29,9 +29,9 @@ def random_layers(seed):
 
 
 def dense_matrix(edges):
-    wires, weight = edges.wires, edges()
-    empty = weight.new_zeros(wires.n_rows, wires.n_inputs + wires.n_rows)
-    return empty.index_put((wires.target, wires.source), weight)
+    graph, weight = edges.graph, edges()
+    empty = weight.new_zeros(graph.n_rows, graph.n_inputs + graph.n_rows)
+    return empty.index_put((graph.target, graph.source), weight)
 
 
 def dense_terms(layers, genes):
@@ -75,7 +75,7 @@ def test_a_term_rises_with_its_genes_and_ignores_all_others(seed, dtype):
 def test_the_first_training_minibatch_standardises_each_term_and_a_loaded_layer_keeps_that():
     torch.manual_seed(0)
     layers, genes = GOLayers(3, [0, 1, 2, 3], [0, 0, 1, 1]), 50 * torch.randn(200, 3) + 7
-    activity = layers._before_activation(layers(genes).T)
+    activity = before_activation(layers, layers(genes).T)[:: layers.term_units]
     assert_close(activity.mean(1), torch.zeros(2), atol=1e-4, rtol=0)
     assert_close(activity.std(1), torch.ones(2), atol=0.01, rtol=0)
     loaded = GOLayers(3, [0, 1, 2, 3], [0, 0, 1, 1])
@@ -95,8 +95,8 @@ def test_any_wiring_equals_the_dense_reference(seed, sparse, dtype):
     rng = np.random.default_rng(seed)
     links, pairs = (np.nonzero(rng.random(shape) < 0.2) for shape in [(20, 8), (8, 8)])
     links, pairs = (*links, rng.random(len(links[0])) + 0.1), (*pairs, rng.uniform(-1, 1, len(pairs[0])))
-    block = GeneLayers._from_links(20, list("ABCDEFGH"), links, pairs, 1 + seed % 3).to(dtype)
-    programs = Programs(20, np.array([3, 4, 17]), 5).to(dtype)
+    block = GeneLinks(20, list("ABCDEFGH"), links, pairs, 1 + seed % 3).to(dtype)
+    programs = FreePrograms(20, np.array([3, 4, 17]), 5).to(dtype)
     x = torch.tensor(rng.poisson(0.5, (6, 20)), dtype=dtype)
     given = SparseRows.from_dense(x) if sparse else x.T
     genes = dense_matrix(block.links)[:, :20] @ x.T

@@ -7,7 +7,7 @@ from torch.distributions import Bernoulli, Poisson
 from torch.testing import assert_close
 
 from networkvi.nn import _likelihoods as likelihoods
-from networkvi.nn._rows import SparseRows
+from networkvi.nn._sparse_rows import SparseRows
 
 both_paths = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 

@@ -93,8 +93,13 @@ def test_a_dead_rank_is_an_error_and_the_model_is_kept(toy):
 @pytest.mark.parametrize(
     "env",
     [
-        {"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": "6", "LOCAL_WORLD_SIZE": "2"},
-        {"SLURM_STEP_NUM_TASKS": "6", "SLURM_STEP_NUM_NODES": "3"},
+        {"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": "6", "GROUP_WORLD_SIZE": "3"},
+        {
+            "SLURM_NTASKS": "6",
+            "SLURM_NTASKS_PER_NODE": "2",
+            "SLURM_STEP_NUM_TASKS": "6",
+            "SLURM_STEP_NUM_NODES": "3",
+        },
     ],
 )
 def test_nodes_and_devices_come_from_the_launcher(env, monkeypatch):

@@ -1,0 +1,3 @@
+"""The published package's arguments, translated to ours. Internal."""
+
+from networkvi.compat._arguments import constructor, query, training, translated

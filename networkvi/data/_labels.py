@@ -1,0 +1,36 @@
+"""An `obs` column as groups of cells."""
+
+import logging
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from networkvi._messages import unknown
+from networkvi.data._obs import label, obs_column
+from networkvi.data._tables import Data
+
+logger = logging.getLogger(__name__)
+
+
+class Labels(NamedTuple):
+    """An `obs` column as codes, with -1 where it is missing, and the values in use."""
+
+    key: str
+    codes: np.ndarray
+    values: list[Any]
+
+    @classmethod
+    def of(cls, data: Data, key: str) -> Self:
+        column = obs_column(data, key).astype("category").cat.remove_unused_categories()
+        if column.isna().all():
+            raise ValueError(f"obs[{key!r}] is missing for every cell.")
+        if n_missing := int(column.isna().sum()):
+            logger.info("Left out %d cells for which obs[%r] is missing.", n_missing, key)
+        return cls(key, column.cat.codes.to_numpy(np.int64), column.cat.categories.tolist())
+
+    def code(self, value: object) -> int:
+        """The code of a value, or an error that lists the valid ones."""
+        names = [label(known) for known in self.values]
+        if label(value) not in names:
+            raise ValueError(unknown("group", value, names, f"obs[{self.key!r}]"))
+        return names.index(label(value))

@@ -1,0 +1,8 @@
+"""Explanations, as plain functions of a `Fitted`. Internal; users reach them through the model's methods."""
+
+from networkvi.explain._attribution import attribute_shift
+from networkvi.explain._comparisons import comparisons
+from networkvi.explain._design import Design
+from networkvi.explain._groups import Groups
+from networkvi.explain._learned import covariate_attention, free_programs, peak_gene_weights
+from networkvi.explain._perturbation import perturb, screen_genes

@@ -1,0 +1,188 @@
+"""The latent shift between two groups, split into parts that sum to it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from networkvi.data import Cells
+from networkvi.explain._design import MIN_CELLS, Design
+from networkvi.explain._paths import Pass, Paths
+from networkvi.explain._weights import array, by_cell
+from networkvi.infer import Fitted
+from networkvi.module import Minibatch, NetworkVAE
+
+_N_STEPS = 8
+_PAIRS = 256
+
+
+def attribute_shift(fitted: Fitted, cells: Cells, design: Design, by: str) -> pd.DataFrame:
+    """The parts of the distance between the mean places of the design's two groups."""
+    ((_, strata),) = design.strata()
+    is_first = strata.group[strata.of_cell] == design.tested[0]
+    for side, group in ((is_first, design.tested[0]), (~is_first, design.reference)):
+        if side.sum() < MIN_CELLS:
+            raise ValueError(design.too_small([design.describe(group)], {group}))
+
+    with torch.no_grad():
+        posteriors = map(fitted.module.inference, fitted.minibatches(cells, strata.positions))
+        chunks = [(array(each["qzm"]), array(each["has"][..., 0].T)) for each in posteriors]
+    latent, has = map(np.concatenate, zip(*chunks, strict=True))
+    shift = latent[is_first].mean(0, dtype=np.float64) - latent[~is_first].mean(0, dtype=np.float64)
+    distance = float(np.linalg.norm(shift))
+    direction = shift / (distance or 1)
+    # Cells are paired with others of the same modalities, and then by their rank along the shift.
+    order = np.lexsort((latent @ direction, *has.T))
+    first, second = (strata.positions[order[side[order]]] for side in (is_first, ~is_first))
+    at_first, at_second, weights = couple(len(first), len(second))
+
+    attribution = Attribution(
+        fitted.module, {name: Paths(fitted, name) for name in fitted.wirings}, direction, by
+    )
+    sides = (fitted.minibatches(cells, side, _PAIRS) for side in (first[at_first], second[at_second]))
+    for start, (a, b) in enumerate(zip(*sides, strict=True)):
+        attribution.add(a, b, weights[start * _PAIRS : (start + 1) * _PAIRS])
+    architecture = fitted.module.architecture
+    reads = architecture.encode_covariates or architecture.covariate_attention or fitted.is_query
+    varies = cells.codes.any() or cells.values.any()
+    return attribution.table(distance, covariates=bool(reads and varies))
+
+
+def couple(n_first: int, n_second: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Pairs of like rank in two ordered groups, weighted so that each cell counts as in its group's mean."""
+    cuts = np.union1d(np.arange(n_first + 1) * n_second, np.arange(n_second + 1) * n_first)
+    return cuts[:-1] // n_second, cuts[:-1] // n_first, np.diff(cuts) / cuts[-1]
+
+
+class Attribution:
+    """Sums, over pairs of cells, each part's share in their distance along `direction`."""
+
+    def __init__(
+        self, module: NetworkVAE, paths: Mapping[str, Paths], direction: np.ndarray, by: str
+    ) -> None:
+        self.module, self.paths, self.by = module, paths, by
+        self.direction = torch.as_tensor(direction, dtype=torch.float32, device=module.device)
+        self._sums: dict[tuple[str, str], np.ndarray] = {}
+
+    def add(self, first: Minibatch, second: Minibatch, weight: np.ndarray) -> None:
+        """Count in these pairs."""
+        runs = [[paths.run(batch) for paths in self.paths.values()] for batch in (first, second)]
+        (hidden1, has1), (hidden2, has2) = (self._stacked(side, len(weight)) for side in runs)
+        both = has1 & has2
+        with torch.no_grad():
+            ends = self._place(hidden1, both) - self._place(hidden2, both)
+            if (has1 != has2).any():
+                whole = self._place(hidden1, has1) - self._place(hidden2, has2)
+                self._count("", "measured", array(whole - ends) @ weight[:, None])
+        slopes = array(self._slopes(hidden1, hidden2, both, ends)) * weight[:, None].astype(np.float32)
+        for paths, a, b, slope, shared in zip(self.paths.values(), *runs, slopes, array(both), strict=True):
+            if a is not None and b is not None and shared.any():
+                self._split(paths, a, b, slope[shared[:, 0]], np.flatnonzero(shared))
+
+    def table(self, shift: float, *, covariates: bool) -> pd.DataFrame:
+        """Every part, largest first."""
+        frames = []
+        for (modality, kind), sums in self._sums.items():
+            if kind == "feature":
+                frames += self._genes(modality, sums)
+            elif kind != "covariates" or covariates:
+                frames.append(_frame(modality, kind, *self._names(modality, kind, len(sums)), sums))
+        table = pd.concat(frames).sort_values("attribution", ascending=False, kind="stable")
+        return table.assign(share=table["attribution"] / (shift or np.nan)).reset_index(drop=True)
+
+    def _stacked(self, runs: list[Pass | None], n_cells: int) -> tuple[Tensor, Tensor]:
+        hidden = self.direction.new_zeros(len(runs), n_cells, self.module.architecture.n_hidden)
+        has = torch.zeros_like(hidden[..., :1], dtype=torch.bool)
+        for at, run in enumerate(runs):
+            if run is not None:
+                hidden[at, run.cells], has[at, run.cells] = run.hidden, True
+        return hidden, has
+
+    def _place(self, hidden: Tensor, has: Tensor) -> Tensor:
+        each = [
+            paths.encoder.posterior(rows) for paths, rows in zip(self.paths.values(), hidden, strict=True)
+        ]
+        means, log_vars = (torch.stack(tensors) * has for tensors in zip(*each, strict=True))
+        return self.module.mixer(means, log_vars, has)[0] @ self.direction
+
+    @torch.enable_grad()
+    def _slopes(self, first: Tensor, second: Tensor, has: Tensor, ends: Tensor) -> Tensor:
+        """The mean gradient along the line between two cells' hidden layers."""
+        step, slopes = (first - second) * has, torch.zeros_like(first)
+        for point, weight in zip(*np.polynomial.legendre.leggauss(_N_STEPS), strict=True):
+            hidden = (second + float(point + 1) / 2 * step).requires_grad_()
+            slopes += float(weight) / 2 * torch.autograd.grad(self._place(hidden, has).sum(), hidden)[0]
+        # The quadrature's error is put back along the line: the least change that makes the sum exact.
+        error = (ends - (slopes * step).sum((0, 2))) / step.square().sum((0, 2)).clamp(min=1e-8)
+        return slopes + error[:, None] * step
+
+    def _split(self, paths: Paths, a: Pass, b: Pass, slope: np.ndarray, cells: np.ndarray) -> None:
+        modality, at_a, at_b = paths.wiring.modality, *(np.searchsorted(run.cells, cells) for run in (a, b))
+        rest = (slope * (array(a.hidden)[at_a] - array(b.hidden)[at_b])).sum(dtype=np.float64)
+        if self.by == "modality":
+            self._count(modality, "modality", rest)
+        features = (
+            np.zeros((len(paths.wiring.features), len(cells)), np.float32) if self.by == "gene" else None
+        )
+        if paths.from_nodes is not None and a.nodes is not None and b.nodes is not None:
+            credit = paths.from_nodes @ slope.T
+            parts = np.einsum("uc,uc->u", credit, array(a.nodes).take(at_a, 1) - array(b.nodes).take(at_b, 1))
+            rest, has_terms = rest - parts.sum(dtype=np.float64), paths.encoder.terms is not None
+            if self.by == "term":
+                n_nodes = len(paths.wiring.term_ids if has_terms else paths.wiring.gene_ids)
+                self._count(modality, "term" if has_terms else "gene", parts.reshape(n_nodes, -1).sum(1))
+            elif features is not None and paths.to_genes is not None:
+                if has_terms:
+                    credit = paths.down(credit, paths.sums(a).take(at_a, 1), paths.sums(b).take(at_b, 1))
+                features += paths.to_genes.T @ credit
+        if paths.from_programs is not None and a.programs is not None and b.programs is not None:
+            credit = paths.from_programs @ slope.T
+            parts = np.einsum("pc,cp->p", credit, array(a.programs)[at_a] - array(b.programs)[at_b])
+            rest -= parts.sum(dtype=np.float64)
+            if self.by == "term":
+                self._count(modality, "program", parts)
+            elif features is not None:
+                features += paths.to_programs @ credit
+        if features is not None:
+            change = sp.csr_matrix(by_cell(a.inputs)[at_a]) - sp.csr_matrix(by_cell(b.inputs)[at_b])
+            self._count(modality, "feature", np.asarray(change.multiply(features.T).sum(0)).ravel())
+        if self.by == "modality":
+            self._count(modality, "modality", -rest)
+        self._count(modality, "covariates", rest)
+
+    def _count(self, modality: str, kind: str, parts: np.ndarray) -> None:
+        self._sums[modality, kind] = self._sums.get((modality, kind), 0) + np.atleast_1d(parts).astype(
+            np.float64
+        )
+
+    def _names(self, modality: str, kind: str, n_parts: int) -> tuple[object, object]:
+        if kind == "term":
+            return self.paths[modality].wiring.term_ids, self.paths[modality].wiring.term_names
+        if kind == "gene":
+            return self.paths[modality].wiring.gene_ids, self.paths[modality].wiring.gene_names
+        name = {"modality": modality, "covariates": "covariates", "measured": "modalities measured"}.get(kind)
+        names = program_names(n_parts) if name is None else name
+        return names, names
+
+    def _genes(self, modality: str, features: np.ndarray) -> list[pd.DataFrame]:
+        """A feature's part goes to its genes, by the prior's weights; a feature with none keeps it."""
+        wiring = self.paths[modality].wiring
+        total = np.bincount(wiring.link_feature, wiring.link_weight, len(features))
+        parts = features[wiring.link_feature] * wiring.link_weight / total[wiring.link_feature]
+        genes, alone = np.bincount(wiring.link_gene, parts, len(wiring.gene_ids)), wiring.features[total == 0]
+        frames = [
+            _frame(modality, "gene", wiring.gene_ids, wiring.gene_names, genes),
+            _frame(modality, "feature", alone, alone, features[total == 0]),
+        ]
+        return [frame for frame in frames if len(frame)]
+
+
+def program_names(n_programs: int) -> list[str]:
+    return [f"program {number}" for number in range(n_programs)]
+
+
+def _frame(modality: str, kind: str, ids: object, names: object, parts: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame({"modality": modality, "kind": kind, "id": ids, "name": names, "attribution": parts})

@@ -1,0 +1,72 @@
+"""A model as a plain value."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from networkvi._messages import unknown
+from networkvi._modalities import modality_named
+from networkvi.data import Cells, Layout, Loader
+from networkvi.module import Encoder, Minibatch, NetworkVAE
+from networkvi.prior import Wirings
+
+CHUNK = 256
+"""Cells in a minibatch outside training."""
+_SAMPLE = 2048  # Cells that set a modality's fixed statistics.
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Weights, and the data layout and the prior that they were built for. It holds no cells."""
+
+    module: NetworkVAE
+    layout: Layout
+    wirings: Wirings
+    is_query: bool = False
+
+    def minibatches(
+        self, cells: Cells, positions: np.ndarray, batch_size: int | None = None
+    ) -> Iterator[Minibatch]:
+        """These cells in order, on the model's device, with a progress bar if the work is long."""
+        self.module.eval()
+        loader = Loader(cells, positions, CHUNK if batch_size is None else batch_size)
+        for batch in tqdm(loader, delay=5, leave=False, unit="minibatch"):
+            yield batch.to(self.module.device)
+
+    def modality(self, name: str | None) -> str:
+        """The model's name for a modality; its first for `None`."""
+        if name is None:
+            return next(iter(self.wirings))
+        keys = {key: modality for modality, key in self.layout.setup.mods.items()}
+        if (
+            modality := name if name in self.wirings else keys.get(name) or modality_named(name)
+        ) not in self.wirings:
+            raise ValueError(unknown("modality", name, self.wirings, "the model"))
+        return str(modality)
+
+    def term_encoder(self, modality: str) -> Encoder:
+        """A modality's encoder, which must have terms."""
+        if (encoder := self.module.encoders[modality]).terms is None:
+            raise ValueError(
+                f"The {modality} encoder has no terms: it was built without the ontology, or its features "
+                f"reach none (see model.prior[{modality!r}].matches)."
+            )
+        return encoder
+
+    def calibrate(self, cells: Cells, measured: Mapping[str, np.ndarray]) -> None:
+        """Set a new module's fixed statistics. `measured` holds the cells that have each modality."""
+        for name, positions in measured.items():
+            self.module.calibrate(name, cells.read(evenly(positions, _SAMPLE)).measured[name])
+
+    def standardise(self, cells: Cells, measured: Mapping[str, np.ndarray]) -> None:
+        """Give every term's activity a mean of 0 and a standard deviation of 1 again, after training."""
+        for name, positions in measured.items():
+            batches = self.minibatches(cells, evenly(positions, _SAMPLE))
+            self.module.encoders[name].standardise(batch.measured[name] for batch in batches)
+
+
+def evenly(positions: np.ndarray, size: int) -> np.ndarray:
+    """At most `size` of these cells, evenly spaced."""
+    return positions[np.linspace(0, len(positions) - 1, min(len(positions), size)).round().astype(int)]
