@@ -1,7 +1,8 @@
 """A model as a plain value."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -19,12 +20,21 @@ _SAMPLE = 2048  # Cells that set a modality's fixed statistics.
 
 @dataclass(frozen=True)
 class Fitted:
-    """Weights, and the data layout and the prior that they were built for. It holds no cells."""
+    """Weights, and the data layout and the prior that they were built for. It holds no cells.
+
+    `extras` holds what is fitted after training: groups of named arrays, numbers or lists of text. Each group
+    is saved with the model and passed on to its queries. Any may be absent, as all are in format 1.
+    """
 
     module: NetworkVAE
     layout: Layout
     wirings: Wirings
     is_query: bool = False
+    extras: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def with_extra(self, name: str, values: Mapping[str, Any]) -> Self:
+        """The same model, with this group of `extras` added or replaced."""
+        return replace(self, extras={**self.extras, name: dict(values)})
 
     def minibatches(
         self, cells: Cells, positions: np.ndarray, batch_size: int | None = None

@@ -19,7 +19,7 @@ from networkvi.module import Architecture, NetworkVAE
 from networkvi.prior import Wiring, Wirings
 
 Folder = str | os.PathLike[str]
-_FORMAT = 1
+_FORMAT = 2  # 2 added `extras`.
 
 
 class Stored(NamedTuple):
@@ -46,6 +46,7 @@ def write_model(stored: Stored, path: Path) -> None:
         "prior": {name: _tensors(wiring.to_arrays()) for name, wiring in stored.fitted.wirings.items()},
         "frozen": [name for name, parameter in module.named_parameters() if not parameter.requires_grad],
         "is_query": stored.fitted.is_query,
+        "extras": {name: _tensors(values) for name, values in stored.fitted.extras.items()},
         "history": {name: [f.index.tolist(), f[name].tolist()] for name, f in stored.history.items()},
         "splits": _tensors(stored.splits),
     }
@@ -75,7 +76,8 @@ def read_model(path: Path, module_cls: type[NetworkVAE] = NetworkVAE, *, trusted
         name: pd.DataFrame({name: values}, pd.Index(epochs, name="epoch"))
         for name, (epochs, values) in ours["history"].items()
     }
-    fitted = Fitted(module, layout, wirings, ours["is_query"])
+    extras = {name: _arrays(values) for name, values in ours.get("extras", {}).items()}
+    fitted = Fitted(module, layout, wirings, ours["is_query"], extras)
     return Stored(fitted, history, _arrays(ours["splits"]), content["attr_dict"])
 
 

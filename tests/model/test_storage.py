@@ -44,6 +44,17 @@ def test_save_then_load_changes_nothing(toy, tmp_path, seed):
     assert_same(toy.train(loaded), toy.train(model))
 
 
+def test_extras_are_saved_and_passed_on_to_a_query(toy, rna_model, tmp_path):
+    values = {"weights": np.arange(6, dtype="f4").reshape(2, 3), "names": ["a", "β"], "scale": 0.5}
+    rna_model.save(tmp_path)
+    model = NETWORKVI.load(tmp_path)
+    model._fitted = model._fitted.with_extra("mine", values)
+    model.save(tmp_path, overwrite=True)
+    for other in (NETWORKVI.load(tmp_path), NETWORKVI.load_query_data(toy.adata(batches=["c"]), tmp_path)):
+        np.testing.assert_equal(other._fitted.extras["mine"], values)
+        assert other._fitted.extras["mine"]["weights"].dtype == "f4"
+
+
 def test_a_model_keeps_its_own_prior_when_the_file_changes_or_goes(toy, tmp_path):
     path, models = tmp_path / "sets.gmt", []
     for name, genes in (("first", range(10)), ("second", range(10, 25))):
