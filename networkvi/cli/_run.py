@@ -7,12 +7,14 @@ import pandas as pd
 import scvi
 from mudata import MuData
 
-from networkvi._files import remove_scratch
 from networkvi.cli import _map, _output
-from networkvi.cli._input import open_input
+from networkvi.cli._folder import Folder, claim
+from networkvi.cli._input import Input, open_input
+from networkvi.cli._manifest import describe
 from networkvi.cli._options import Options
 from networkvi.cli._prepare import prepare
 from networkvi.cli._results import CLUSTER, LATENT, UMAP, write_activities, write_annotated, write_table
+from networkvi.model import NETWORKVI
 from networkvi.pl import SIGNIFICANT, representatives
 from networkvi.report import compare, write_page
 from networkvi.train import cluster
@@ -22,49 +24,58 @@ logger = logging.getLogger(__name__)
 _MAX_PRINTED = 30
 
 
-def run(options: Options) -> None:
-    """Train, write every result, and print the terms that rise most."""
+def run(options: Options, warned: list[str]) -> None:
+    """Train, write every result, and print the terms that rise most. `warned` gathers the run's warnings."""
     out = options.out
     logging.getLogger("lightning.fabric.utilities.seed").setLevel(logging.WARNING)
     scvi.settings.seed = options.seed
     with ExitStack() as stack:
-        data = (source := open_input(options, stack)).data
+        folder = None if cluster().global_rank() else stack.enter_context(claim(out))
+        source = open_input(options, stack)
         if source.store is not None:
             logger.info("Streaming the counts from %s.", options.input)
-        model, digest = prepare(data, options)
+        model, digest = prepare(source.data, options)
+        about = describe(options, options.files) if folder else {}
         checkpoints = out / _output.CHECKPOINTS / digest
         devices = "auto" if options.devices == 1 else options.devices
         model.train(options.max_epochs, devices=devices, checkpoint_dir=checkpoints)
-        if cluster().global_rank():
+        if folder is None:
             return
-        remove_scratch(out, _output.WRITTEN)
-        model.save(out / _output.MODEL, overwrite=True)
+        table = _write_results(model, source, options, folder, warned)
+        folder.publish(about | {"warnings": warned}, checkpoints)
+    print(_summary(table, options), end="\n\n")
+    if warned:
+        print("Warnings:", *(f"  - {message}" for message in warned), sep="\n", end="\n\n")
+    print(f"Report: {out / _output.REPORT}")
 
-        logger.info("Mapping the latent space.")
-        data.obsm[LATENT] = latent = model.get_latent_representation()
-        data.obsm[UMAP] = _map.embed(latent, options.seed)
-        if options.groupby is None:
-            data.obs[CLUSTER] = _map.cluster(latent, options.seed)
 
-        logger.info("Comparing groups, and writing the results.")
-        written = []
-        for modality, wiring in model.prior.items():
-            if len(wiring.term_ids):
-                written.append(_output.ACTIVITIES[modality])
-                write_activities(model, modality, out / written[-1])
-        written.append(_output.ANNOTATED[isinstance(data, MuData)])
-        write_annotated(source, out / written[-1])
-        comparison = {"groupby": options.groupby or CLUSTER, "group2": options.reference}
-        comparison["sample_key"] = options.sample_key
-        write_table(table := compare(model, comparison), out / _output.TABLE)
-        title = (
-            "Blood cells with and without interferon-β"
-            if options.input is None
-            else options.input.resolve().name
-        )
-        write_page(model, table, comparison, data.obsm[UMAP], title, out / _output.REPORT)
-        _output.remove_stale(out, written, checkpoints)
-    print(_summary(table, options), f"Report: {out / _output.REPORT}", sep="\n\n")
+def _write_results(
+    model: NETWORKVI, source: Input, options: Options, folder: Folder, warned: list[str]
+) -> pd.DataFrame:
+    """Stage every result, and give the table of differential terms."""
+    data = source.data
+    model.save(folder.staged(_output.MODEL).parent)
+
+    logger.info("Mapping the latent space.")
+    data.obsm[LATENT] = latent = model.get_latent_representation()
+    data.obsm[UMAP] = _map.embed(latent, options.seed)
+    if options.groupby is None:
+        data.obs[CLUSTER] = _map.cluster(latent, options.seed)
+
+    logger.info("Comparing groups, and writing the results.")
+    for modality, wiring in model.prior.items():
+        if len(wiring.term_ids):
+            write_activities(model, modality, folder.staged(_output.ACTIVITIES[modality]))
+    write_annotated(source, folder.staged(_output.ANNOTATED[isinstance(data, MuData)]))
+    comparison = {"groupby": options.groupby or CLUSTER, "group2": options.reference}
+    comparison["sample_key"] = options.sample_key
+    write_table(table := compare(model, comparison), folder.staged(_output.TABLE))
+    title = (
+        "Blood cells with and without interferon-β" if options.input is None else options.input.resolve().name
+    )
+    report = folder.staged(_output.REPORT)
+    write_page(model, table, comparison, data.obsm[UMAP], title, report, warned=warned)
+    return table
 
 
 def _summary(table: pd.DataFrame, options: Options) -> str:

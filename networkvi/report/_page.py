@@ -7,6 +7,7 @@ import json
 import os
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -87,12 +88,15 @@ def write_page(
     embedding: np.ndarray | None,
     title: str,
     path: str | os.PathLike[str],
+    *,
+    warned: Sequence[str] = (),
 ) -> None:
-    """Write the report of a table that :func:`compare` gave."""
+    """Write the report of a table that :func:`compare` gave. `warned` holds the run's warnings."""
     # Here, because it imports torch and the other plots do not.
     from networkvi.report._payload import payload
 
-    content = json.dumps(payload(model, table, comparison, embedding), separators=(",", ":"), allow_nan=False)
+    shown = payload(model, table, comparison, embedding) | {"warnings": list(warned)}
+    content = json.dumps(shown, separators=(",", ":"), allow_nan=False)
     page, style, script = (
         Path(__file__).with_name(f"report.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
     )

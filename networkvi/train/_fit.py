@@ -1,6 +1,7 @@
 """Carrying out a job in this process."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,16 +43,22 @@ def fit(job: Job, model: object = None) -> Outcome:
         plan.best["stopped"] or 0 <= options["max_epochs"] <= stored["epoch"] + 1
     )
     job.module.train()
+    trainer = None
     try:
         if not is_done:
             with _quiet(), torch.random.fork_rng(devices=[]):
                 trainer = Trainer(**options)
                 trainer._model = model  # type: ignore[attr-defined]  # scvi-tools' callbacks look for it here.
                 trainer.fit(plan, ckpt_path=resume.path if resume and stored else None, weights_only=True)
+            if trainer.received_sigterm:  # It came after Lightning's last look.
+                raise SystemExit
     except FloatingPointError as error:
         return Outcome(plan.good, plan.history, error)
-    except SystemExit:
-        if not trainer.interrupted or trainer.received_sigterm:
+    except SystemExit as stop:
+        if trainer and trainer.received_sigterm:
+            # Lightning exits with 0, which a scheduler takes for success.
+            raise SystemExit(stop.code or 128 + signal.SIGTERM) from None
+        if not isinstance(stop.__context__, KeyboardInterrupt):
             raise
         # Lightning turns Ctrl-C into an exit, which would end a notebook's work.
         return Outcome(plan.best["state"] or plan.snapshot(), plan.history, KeyboardInterrupt())

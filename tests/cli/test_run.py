@@ -52,6 +52,7 @@ def test_results_are_those_of_the_saved_model(run, adata, gmt, out, tmp_path, mo
         "annotated.h5ad",
         "checkpoints",
         "differential_terms.csv",
+        "manifest.json",
         "model",
         "report.html",
         "terms_rna.h5ad",
@@ -133,15 +134,13 @@ def test_another_grouping_reuses_the_training_and_another_seed_does_not(
     run, adata, gmt, out, tmp_path, capsys
 ):
     path, latents, resumed = saved(adata, tmp_path / "in.h5ad"), [], []
-    out.mkdir()
-    (out / "terms_atac.h5ad").write_text("of an earlier run")
     for more in (["--groupby", "state"], ["--groupby", "donor"], ["--groupby", "donor", "--seed", 1]):
         assert run(path, *more, "--prior", gmt) == 0
         latents.append(anndata.read_h5ad(out / "annotated.h5ad").obsm["X_networkvi"])
         resumed.append("Resuming" in capsys.readouterr().err)
     assert resumed == [False, True, False]
     assert np.allclose(latents[0], latents[1]) and not np.allclose(latents[0], latents[2])
-    assert len(os.listdir(out / "checkpoints")) == 1 and not (out / "terms_atac.h5ad").exists()
+    assert len(os.listdir(out / "checkpoints")) == 1
 
 
 def test_no_label_is_a_formula_in_the_table(tmp_path):
