@@ -12,7 +12,7 @@ from torch import Tensor
 from networkvi._messages import unknown
 from networkvi.explain._paths import Pass, Paths
 from networkvi.explain._weights import array
-from networkvi.module import Measured, Minibatch, NetworkVAE
+from networkvi.module import Measured, Minibatch, NetworkVAE, depth_free
 from networkvi.nn import ScalarOp
 from networkvi.prior import Wiring
 
@@ -54,12 +54,13 @@ class Response:
     def __init__(self, module: NetworkVAE, paths: Paths, batch: Minibatch, run: Pass, op: ScalarOp) -> None:
         self.module, self.paths, self.run, self.op = module, paths, run, op
         self.posterior, self.sums = module.inference(batch), paths.sums(run)
-        self._steps = self._input_steps(batch.measured[paths.wiring.modality])
+        self._part = batch.measured[paths.wiring.modality]
+        self._steps = self._input_steps(self._part)
 
     @cached_property
     def activity(self) -> Tensor:
         """Cells × terms, before any change."""
-        return self.paths.encoder.activity(self.run.inputs)
+        return self.paths.encoder.activity(depth_free(self.paths.encoder.scaler, self._part))
 
     def of_features(self, features: np.ndarray) -> Change:
         """Apply the operation to the counts of these features."""
@@ -72,7 +73,23 @@ class Response:
             return self._finish(cells, np.arange(0), step[:0], hidden)
         links = paths.to_genes[:, features]
         genes = np.unique(links.indices)
-        return self._finish(cells, genes, links[genes] @ step, hidden)
+        change = self._finish(cells, genes, links[genes] @ step, hidden)
+        if paths.encoder.terms is None or paths.encoder.scaler.kind == "depth_scaled":
+            return change
+        # The latent space reads these inputs as they are, but activities read them free of depth.
+        sums, steps = self._depth_free
+        nodes, sums, _ = paths.up(sums, cells, genes, links[genes] @ steps[np.ix_(features, cells)])
+        activity = sums[nodes % paths.encoder.terms.term_units == 0]
+        return change._replace(activity=activity / array(paths.encoder.activity_sd)[change.terms, None])
+
+    @cached_property
+    def _depth_free(self) -> tuple[np.ndarray, np.ndarray]:
+        """The terms' sums and the inputs' steps, as activities read them."""
+        encoder, part = self.paths.encoder, self._part
+        before = depth_free(encoder.scaler, part)
+        after = depth_free(encoder.scaler, part, self.op(part.counts.to_dense()).clamp(min=0))
+        assert isinstance(before, Tensor) and isinstance(after, Tensor)
+        return self.paths.sums(self.run._replace(nodes=encoder.nodes(before))), array(after - before)
 
     def of_terms(self, terms: np.ndarray) -> Change:
         """Apply the operation to the activity of these terms."""

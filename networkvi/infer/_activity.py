@@ -13,7 +13,7 @@ from networkvi.data import Cells
 from networkvi.infer._collect import Names, Out, choose, collect
 from networkvi.infer._decoded import Batches, decoded
 from networkvi.infer._fitted import CHUNK, Fitted
-from networkvi.module import Inputs
+from networkvi.module import Inputs, depth_free
 
 
 class Reading(NamedTuple):
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
 def inputs(
     fitted: Fitted, cells: Cells, reading: Reading, positions: np.ndarray, batch_size: int | None = None
 ) -> Iterator[tuple[np.ndarray, Inputs]]:
-    """Chunks of the encoder's inputs, each with the places in `positions` of the cells that have them."""
+    """Chunks of depth-free inputs, each with the places in `positions` of the cells that have them."""
     modality, start = reading.modality, 0
     scaler, decoder = fitted.module.encoders[modality].scaler, fitted.module.decoders[modality]
     if reading.denoised:
@@ -48,7 +48,7 @@ def inputs(
     for batch in fitted.minibatches(cells, positions, batch_size):
         if (part := batch.measured.get(modality)) is not None:
             rows = np.arange(batch.n_cells) if part.cells is None else part.cells.cpu().numpy()
-            yield start + rows, scaler(part)
+            yield start + rows, depth_free(scaler, part)
         start += batch.n_cells
 
 

@@ -70,7 +70,8 @@ class EncodingMixin(Core):
         """Each term's activity in each cell, in standard deviations of the reference cells.
 
         An activity rises with the features of the term's genes and depends on no others, apart from the
-        cell's depth and any gene-gene edges. It is NaN where the cell lacks the modality.
+        cell's depth or level of staining, which is removed, and any gene-gene edges. It is NaN
+        where the cell lacks the modality.
 
         Parameters
         ----------

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from networkvi._modalities import record
 from networkvi.module._architecture import COVARIATE_PACE, Architecture, Covariates
+from networkvi.module._depth_free import depth_free
 from networkvi.module._minibatch import Measured
 from networkvi.module._scaler import Scaler
 from networkvi.nn import (
@@ -149,7 +150,7 @@ class Encoder(nn.Module):
             return
         n_cells, total, square = 0, torch.zeros_like(self.activity_mean), torch.zeros_like(self.activity_mean)
         for part in parts:
-            terms = self._raw_activity(self.scaler(part))
+            terms = self._raw_activity(depth_free(self.scaler, part))
             n_cells, total, square = (
                 n_cells + terms.shape[1],
                 total + terms.sum(1),

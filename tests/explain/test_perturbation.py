@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import torch
 from numpy.testing import assert_allclose
 
+from networkvi.module import depth_free
 from networkvi.nn import ScalarOp
 
 
@@ -12,6 +14,17 @@ def edited(mosaic, modality, change):
     change(counts)
     data[modality].X = sp.csr_matrix(counts.to_numpy())
     return data
+
+
+@torch.no_grad()
+def at_first_depth(model, first, data, modality):
+    """The activities of `data`, with each cell's depth as it is in `first`."""
+    own, other = (
+        model._cells(each).read(np.arange(first.n_obs)).measured[modality] for each in (first, data)
+    )
+    encoder = model.module.encoders[modality]
+    inputs = depth_free(encoder.scaler, own, other.spread(other.counts.to_dense(), first.n_obs)[own.cells])
+    return own.spread(encoder.activity(inputs), first.n_obs).numpy()
 
 
 def part(table, kind, modality=None):
@@ -34,7 +47,7 @@ def test_a_perturbation_equals_encoding_edited_data(rich, mosaic, modality, targ
     after, cells = edited(mosaic, modality, change), mosaic.obs_names.isin(mosaic[modality].obs_names)
     table = rich.perturb(target, op, modality=modality)
     reads = {
-        ("term", modality): lambda data: rich.get_term_activity(data, modality=modality).X,
+        ("term", modality): lambda data: at_first_depth(rich, mosaic, data, modality),
         ("latent", None): rich.get_latent_representation,
         ("decoded", "rna"): lambda data: rich.get_normalized_expression(data).to_numpy(),
     }

@@ -24,6 +24,13 @@ def test_a_stored_model_gives_its_results(folder):
         "attention": model.get_covariate_attention(),
         "elbo": model.history["elbo_train"],
     } | {f"{name} terms": model.get_term_activity(modality=name).X for name in model.prior}
+    if folder.name == "format1":
+        # These activities followed the depth then. The weights must still give them from the same inputs.
+        batch = model._cells(None).read(np.arange(model.adata.n_obs))
+        for name in ("protein", "atac"):
+            encoder, part = model.module.encoders[name], batch.measured[name]
+            values = encoder.activity(encoder.scaler(part)).detach()
+            found[f"{name} terms"] = part.spread(values, batch.n_cells, np.nan)
     assert set(found) == set(expected)
     for name, values in found.items():
         assert_allclose(values, expected[name], rtol=1e-3, atol=1e-4, err_msg=name)
