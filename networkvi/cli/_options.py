@@ -108,7 +108,7 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
     add("--reference", metavar="GROUP", help="group to compare the others with (default: all other cells)")
     add("--sample-key", metavar="KEY", help="obs column of the replicates, such as donors (default: cells)")
 
-    add = run.add_argument_group("prior (default: the bundled human Gene Ontology and hg38)").add_argument
+    add = run.add_argument_group("prior (default: the bundled Gene Ontology; hg38 for human)").add_argument
     files = (
         "an .obo with its GAF or gene2go files; a .gmt, alone or with Reactome's relations; or an edge table"
     )

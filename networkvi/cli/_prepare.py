@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 _MIN_CELLS = 50
 _COUNT_FLAGS = "--layer NAME reads counts from a layer, and --allow-fractions accepts corrected counts"
 _PRIOR_FLAGS = (
-    "--prior sets the prior (for mouse, --prior go-basic.obo mgi.gaf.gz), --gene-table adds gene names and "
+    "--prior sets the prior (such as --prior go-basic.obo mgi.gaf.gz), --gene-table adds gene names and "
     "coordinates, and --peak-annotation links peaks to genes"
 )
 

@@ -42,7 +42,7 @@ class NETWORKVI(
         Data that went through :meth:`setup_anndata` or :meth:`setup_mudata`.
     prior
         A :class:`~networkvi.prior.Prior`, or one for each modality. By default, the biological processes of
-        the bundled human Gene Ontology.
+        the bundled Gene Ontology, for human or mouse as the features are.
     gene_table
         Coordinates and further names of genes, as :func:`~networkvi.prior.read_genes` takes them. For human
         data the default is hg38.

@@ -15,6 +15,7 @@ from networkvi.prior._annotations import Annotations, read_annotations
 from networkvi.prior._catalog import guess_organism
 from networkvi.prior._download import download
 from networkvi.prior._genes import NAME_COLUMNS, human_genes
+from networkvi.prior._mouse import through_orthologues
 from networkvi.prior._obo import Ontology, read_obo
 from networkvi.prior._prior import Prior, TermLimits, assemble, organism_name
 from networkvi.prior._text import PathLike, counted, file_stem
@@ -53,7 +54,7 @@ def gene_ontology(
         `"human"` or `"mouse"`.
     release
         The date of an official release to download, such as `"2024-01-17"`. By default, the bundled
-        human snapshot, which needs no network.
+        snapshot, which needs no network. There, a mouse gene has the terms of its human orthologue.
     namespace
         `"biological_process"`, `"molecular_function"` or `"cellular_component"` (or `"BP"`, `"MF"`,
         `"CC"`), several of them, or `None` for all.
@@ -77,12 +78,11 @@ def gene_ontology(
     if (organism := organism_name(organism)) not in ("human", "mouse"):
         raise ValueError(f"organism is {organism!r}: pass 'human' or 'mouse', or give its files to read_go.")
     if release is None:
-        if organism != "human":
-            raise ValueError(
-                "Only human annotations are bundled. Pass a release to download, as in "
-                "gene_ontology('mouse', release='2024-01-17'), or use read_go('go-basic.obo', 'mgi.gaf.gz')."
-            )
-        return _build(*_bundled(), "Gene Ontology", "the bundled snapshot", namespace, *codes, limits)
+        (ontology, annotations), where = _bundled(), "the bundled snapshot"
+        if organism == "human":
+            return _build(ontology, annotations, "Gene Ontology", where, namespace, *codes, limits)
+        name = "Gene Ontology through human orthologues"
+        return _build(ontology, through_orthologues(annotations), name, where, namespace, *codes, limits)
     ontology, annotations = _release(organism, str(release), cache_dir, url)
     return _build(ontology, annotations, "Gene Ontology", f"release {release}", namespace, *codes, limits)
 

@@ -10,13 +10,14 @@ import pandas as pd
 from networkvi.prior._antibodies import match_antibody
 from networkvi.prior._catalog import Catalog, guess_organism, human_catalog
 from networkvi.prior._genes import ENSEMBL, ID_HEADERS, SYMBOL_HEADERS, GeneTable, genome_build, human_genes
-from networkvi.prior._peaks import PeakAnnotation, link_peaks, locate
+from networkvi.prior._mouse import mouse_genes
+from networkvi.prior._peaks import PeakAnnotation, covers_mouse_chromosomes, link_peaks, locate
 from networkvi.prior._prior import Prior
 from networkvi.prior._text import as_text, header_key
 
 _PRIOR_FOR = {
     "human": "networkvi.prior.gene_ontology()",
-    "mouse": "networkvi.prior.gene_ontology('mouse', release=...) or read_go(obo, 'mgi.gaf.gz')",
+    "mouse": "networkvi.prior.gene_ontology('mouse')",
 }
 
 
@@ -39,6 +40,9 @@ class Matcher:
             self._table = human_genes()
             self._table_genes = np.arange(len(self._table._frame))
         self.prior_genes = self.catalog.absorb(prior._genes)
+        if prior.organism == "mouse":
+            # Last, so that the genes of the user's own files keep their IDs.
+            self.catalog.absorb(mouse_genes())
         self.n_known = len(self.catalog.ids)  # later genes are only names that the user gave
 
     def coordinates(self, what: str, builds: Iterable[str]) -> pd.DataFrame | None:
@@ -59,15 +63,7 @@ class Matcher:
 
     def genes(self, features: pd.DataFrame) -> pd.DataFrame:
         """Match RNA features by a column of IDs, then their names, then a column of symbols."""
-        names = as_text(features.index)
-        keys = {header_key(column): position for position, column in enumerate(features.columns)}
-        ids, symbols = (
-            [as_text(features.iloc[:, keys[key]]) for key in headers if key in keys]
-            for headers in (ID_HEADERS, SYMBOL_HEADERS)
-        )
-        # AnnData numbers features that have no names, and those numbers are not Entrez IDs.
-        numbered = all(map(str.isdecimal, names)) and (symbols or max(map(int, names)) <= len(names))
-        columns = [*_ensembl_columns(features), *ids, *([] if numbered else [names]), *symbols]
+        columns = name_columns(features)
         # Columns of another organism's genes are orthologs, if some column is of the prior's organism.
         words = [[name for name in column if name and not name.isdecimal()] for column in columns]
         organisms = [guess_organism(column) for column in words] if self.prior.organism in _PRIOR_FOR else []
@@ -76,7 +72,7 @@ class Matcher:
         else:
             for column in words:
                 self._check_organism(column, "features")
-        return _links(*self.catalog.resolve(columns or [[""] * len(names)]))
+        return _links(*self.catalog.resolve(columns or [[""] * len(features)]))
 
     def antibodies(self, features: pd.DataFrame) -> pd.DataFrame:
         """Match proteins by a column of Ensembl IDs, then their names."""
@@ -99,8 +95,7 @@ class Matcher:
         )
         if genes is None:
             return _links(np.full(len(peaks), -1), "no gene coordinates")
-        autosomes = {int(name) for name in peaks["chrom"].unique() if name.isdecimal()}
-        if self.prior.organism == "human" and len(peaks) > 5000 and autosomes == set(range(1, 20)):
+        if self.prior.organism == "human" and covers_mouse_chromosomes(peaks):
             raise ValueError(
                 "The peaks cover chromosomes 1 to 19 but not 20 to 22, as mouse peaks do, and the prior is "
                 f"human. Pass prior={_PRIOR_FOR['mouse']}, and gene_table= a mouse GTF file."
@@ -160,6 +155,19 @@ class Matcher:
                 f"{self.prior.organism}: {n_known:,} of {len(names):,} ({n_known / len(names):.0%}) match as "
                 f"written. Pass prior={_PRIOR_FOR[found]}."
             )
+
+
+def name_columns(features: pd.DataFrame) -> list[list[str]]:
+    """Each list of names that RNA features have, the most telling first."""
+    names = as_text(features.index)
+    keys = {header_key(column): position for position, column in enumerate(features.columns)}
+    ids, symbols = (
+        [as_text(features.iloc[:, keys[key]]) for key in headers if key in keys]
+        for headers in (ID_HEADERS, SYMBOL_HEADERS)
+    )
+    # AnnData numbers features that have no names, and those numbers are not Entrez IDs.
+    numbered = all(map(str.isdecimal, names)) and (symbols or max(map(int, names)) <= len(names))
+    return [*_ensembl_columns(features), *ids, *([] if numbered else [names]), *symbols]
 
 
 def _links(genes: np.ndarray, kind: str | list[str]) -> pd.DataFrame:

@@ -116,6 +116,12 @@ def locate(features: pd.DataFrame) -> pd.DataFrame:
     return peaks.astype({"start": np.int64, "end": np.int64})
 
 
+def covers_mouse_chromosomes(peaks: pd.DataFrame) -> bool:
+    """Whether many located peaks lie on each of the mouse's 19 autosomes, and on no further one."""
+    autosomes = {int(name) for name in peaks["chrom"].unique() if name.isdecimal()}
+    return len(peaks) > 5000 and autosomes == set(range(1, 20))
+
+
 def start_sites(genes: pd.DataFrame) -> np.ndarray:
     """Where each gene's transcription starts, 0-based."""
     return np.where(genes["strand"] == "-", genes["end"], genes["start"]) - 1

@@ -1,4 +1,4 @@
-"""The human data that ships with the package."""
+"""The data that ships with the package."""
 
 import json
 from importlib.resources import files
@@ -14,7 +14,7 @@ def about() -> dict[str, str]:
 
 
 def table(name: str) -> pd.DataFrame:
-    """The `terms` or `genes` as strings, or the `annotations`, which name rows of those two."""
+    """The `terms`, `genes` or `mouse` as strings, or the `annotations`, which name rows of the first two."""
     dtype = {"gene": "int32", "term": "int32", "evidence": "category"} if name == "annotations" else object
     with (_FOLDER / f"{name}.tsv.gz").open("rb") as file:
         return pd.read_csv(file, sep="\t", compression="gzip", dtype=dtype, na_filter=False)

@@ -97,6 +97,11 @@ def wire(
             + ("Keep more features, or change the prior's min_genes or max_genes. " if n_annotated else "")
             + kind.fix
         )
+        if kind.is_regions and (links["kind"] == "no gene coordinates").all():
+            message = (
+                f"The {len(features):,} peaks reach no term, because they need the coordinates of "
+                f"{prior.organism or 'their'} genes and only human ones are bundled. {kind.fix}"
+            )
         if kind.is_genes:
             raise ValueError(message)
         warnings.warn(message, stacklevel=2)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from networkvi._messages import unknown
 from networkvi._modalities import MODALITIES, record
+from networkvi.prior._default import default_prior
 from networkvi.prior._genes import GeneTable, read_genes
-from networkvi.prior._go import gene_ontology
 from networkvi.prior._peaks import PeakAnnotation
 from networkvi.prior._prior import Prior
 from networkvi.prior._wire import wire
@@ -73,7 +73,7 @@ def wire_all(
             wirings[name] = _unwired(name, features.index)
         else:
             if given is None:
-                given = default = default or gene_ontology()
+                given = default = default or default_prior(var, gene_table)
             options = {
                 "gene_table": gene_table,
                 "feature_genes": overrides.get(name),

@@ -4,9 +4,7 @@ import sys
 
 import h5py
 import numpy as np
-import pandas as pd
 import pytest
-from anndata import AnnData
 
 from networkvi.cli import main
 
@@ -68,14 +66,6 @@ def test_normalised_counts_point_to_the_flag(refusal, adata, tmp_path):
     adata.layers["counts"], adata.X = adata.X, adata.X.log1p()
     adata.write_h5ad(tmp_path / "in.h5ad")
     assert re.search(r"layers\['counts'\] is.*command line, --layer NAME", refusal(tmp_path / "in.h5ad"))
-
-
-def test_mouse_genes_point_to_the_flag(refusal, tmp_path):
-    from networkvi.datasets import ifnb
-
-    genes = pd.DataFrame(index=ifnb().var_names[:500].str.capitalize())
-    AnnData(np.ones((60, 500), dtype=np.float32), var=genes).write_h5ad(tmp_path / "in.h5ad")
-    assert "--prior go-basic.obo mgi.gaf.gz" in refusal(tmp_path / "in.h5ad")
 
 
 def test_files_that_are_not_data(refusal, adata, tmp_path):

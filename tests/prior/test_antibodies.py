@@ -61,7 +61,7 @@ def test_an_override_gives_one_gene_several_or_none(go, var):
 def test_a_mouse_panel_maps_to_mouse_genes(flat, var):
     mouse = flat(["Cd3e", "Ly6g", "Adgre1", "Ptprc", "Klrb1c"], "mouse")
     matches = wire(var(["CD3", "Ly-6G", "F4/80", "CD45.2", "NK-1.1"]), "protein", mouse).matches
-    assert matches["gene"].tolist() == ["Cd3e", "Ly6g", "Adgre1", "Ptprc", "Klrb1c"]
+    assert matches["gene"].tolist() == ["Cd3e; Cd3g; Cd3d", "Ly6g", "Adgre1", "Ptprc", "Klrb1c"]
 
 
 def test_a_panel_that_reaches_no_term_warns(flat, var):

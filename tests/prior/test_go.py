@@ -43,11 +43,6 @@ def test_the_snapshot_has_three_namespaces():
     assert roots == {"biological_process", "molecular_function", "cellular_component"}
 
 
-def test_the_snapshot_holds_no_mouse():
-    with pytest.raises(ValueError, match="Only human annotations are bundled"):
-        gene_ontology("mouse")
-
-
 @pytest.mark.parametrize(
     "save",
     [str.encode, lambda text: text.replace("\n", "\r\n").encode(), lambda text: text.encode("utf-8-sig")],
