@@ -1,17 +1,38 @@
 """Refusing work that would not fit in memory."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 import psutil
 
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+# For cgroups 2 and 1: the file with the limit, and the line of memory.stat that counts what cannot be freed.
+_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+
 
 def available_bytes() -> int:
-    """Free memory, or a container's limit if that is less."""
-    free = psutil.virtual_memory().available
-    try:
-        return min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
-        return free
+    """Free memory, or what a container, a scheduler or `ulimit -v` leaves if that is less."""
+    free = [psutil.virtual_memory().available, *_left_in_groups()]
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            free.append(limit - process.memory_info().vms)
+    return max(0, min(free))
+
+
+def _left_in_groups() -> Iterator[int]:
+    """The room in this process's cgroup and in each above it: SLURM sets its limit on the job's."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        for controller in _FILES.keys() & controllers.split(","):
+            (limit_file, used), own = _FILES[controller], PurePosixPath(name.lstrip("/"))
+            for folder in (_GROUPS / controllers / group for group in (own, *own.parents)):
+                with suppress(OSError, ValueError):  # No such file, or "max".
+                    limit, stat = int((folder / limit_file).read_text()), folder / "memory.stat"
+                    counts = dict(map(str.split, stat.read_text().splitlines())) if stat.exists() else {}
+                    yield limit - int(counts.get(used, 0))
 
 
 def check_fits(n_bytes: float, what: str, fix: str) -> None:

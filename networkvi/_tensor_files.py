@@ -1,19 +1,53 @@
-"""Reading saved models and checkpoints without running what they hold."""
+"""Saved models and checkpoints: written whole, checked, and read without running what they hold."""
 
+import lzma
 import pickle
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from networkvi._files import atomic_path
 
-def read_stored(path: Path, *, key: str, newest: int, trusted: bool = False) -> dict[str, Any]:
+_IS_FOLDER = 0x10
+
+
+def write_stored(content: dict[str, Any], path: Path) -> None:
+    """Replace `path` once the new file is whole."""
+    before = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
+        with atomic_path(path) as scratch:
+            torch.save(content, scratch)
+    finally:
+        torch.serialization.set_crc32_options(before)
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether each part of the archive has its checksum. torch writes them, but never looks."""
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                parts = archive.infolist()
+                # torch leaves a tensor unread if its entry is marked as a folder.
+                if not parts or any(part.external_attr & _IS_FOLDER for part in parts):
+                    return False
+                # torch can be told to write no checksums.
+                return not any(part.CRC for part in parts) or archive.testzip() is None
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, ValueError, RuntimeError):
+            return False
+
+
+def read_stored(
+    path: Path, *, key: str, newest: int, trusted: bool = False, if_damaged: str = "restore it from a copy"
+) -> dict[str, Any]:
     """A file of tensors and plain values whose `[key]["format"]` is at most `newest`."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no {path}: pass the folder that the model was saved to.")
-    damaged = f"{path} is damaged or incomplete: restore it from a copy."
-    if not zipfile.is_zipfile(path):
+    damaged = f"{path} is damaged or incomplete: {if_damaged}."
+    if not _is_whole(path):
         raise ValueError(damaged)
     try:
         stored = torch.load(path, map_location="cpu", weights_only=not trusted)

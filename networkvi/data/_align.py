@@ -1,6 +1,5 @@
 """Matching other data's modalities and features to a model's, by name."""
 
-import logging
 import warnings
 from dataclasses import replace
 
@@ -11,12 +10,9 @@ from mudata import MuData
 from networkvi.data._layout import Layout, Setup
 from networkvi.data._tables import Data, Table, find_tables, masked
 
-logger = logging.getLogger(__name__)
-
 PADDED = "networkvi_padded"
 """The `var` column that marks features which `prepare_query_*` filled with zeros."""
 _MIN_OVERLAP = 0.1
-_LOW_OVERLAP = 0.8
 
 
 def tables_for(data: Data, layout: Layout) -> dict[str, Table]:
@@ -86,8 +82,6 @@ def align(table: Table, names: list[str], modality: str, quiet: bool) -> np.ndar
             f"{report}, which is too few. Its names look like {table.names[0]!r} and the model's like "
             f"{names[0]!r}: use the same kind of name, or leave the modality out."
         )
-    if n_found < _LOW_OVERLAP * len(names) and not quiet:
+    if n_found < len(names) and not quiet:
         warnings.warn(f"{report}. The others count as not measured.", stacklevel=2)
-    elif not quiet and not np.array_equal(place, np.arange(len(names))):
-        logger.info("%s; they are aligned by name.", report)
     return place

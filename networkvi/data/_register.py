@@ -12,6 +12,7 @@ from networkvi._modalities import record
 from networkvi.data._cells import Cells
 from networkvi.data._layout import Layout, Setup
 from networkvi.data._obs import categorical, continuous
+from networkvi.data._stamp import Stamp
 from networkvi.data._tables import Data, find_tables, masked
 
 _BLOCK = 2048
@@ -24,12 +25,7 @@ class Registration:
     layout: Layout
     var: dict[str, pd.DataFrame]
     measured: dict[str, np.ndarray]
-    shapes: list[tuple[int, int]]
-
-
-def shapes_of(data: Data) -> list[tuple[int, int]]:
-    """Enough to tell that cells or features were dropped since set-up."""
-    return [data.shape, *(part.shape for part in (data.mod.values() if isinstance(data, MuData) else []))]
+    stamp: Stamp
 
 
 def register(data: Data, setup: Setup) -> Registration:
@@ -62,7 +58,7 @@ def register(data: Data, setup: Setup) -> Registration:
         if not len(cells):
             raise ValueError(f"{tables[name].where} has no {name} counts at all: leave the modality out.")
     var = {name: table.var.set_axis(table.names) for name, table in tables.items()}
-    return Registration(layout, var, measured, shapes_of(data))
+    return Registration(layout, var, measured, Stamp.of(data))
 
 
 def extend(layout: Layout, query: Data) -> Layout:

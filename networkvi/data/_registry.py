@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from mudata import MuData
 
 from networkvi.data._layout import Setup
-from networkvi.data._register import Registration, register, shapes_of
+from networkvi.data._register import Registration, register
 from networkvi.data._tables import Data
 
 _KNOWN: dict[int, Registration] = {}
@@ -21,11 +21,11 @@ def set_up(data: Data, setup: Setup) -> Registration:
 
 
 def registration_of(data: Data) -> Registration:
-    """The set-up of this very object; done again if cells or features were dropped since."""
+    """The set-up of this very object; done again if cells or features changed since."""
     if (known := _KNOWN.get(id(data))) is None:
         method = "setup_mudata" if isinstance(data, MuData) else "setup_anndata"
         raise ValueError(f"Call NETWORKVI.{method} on these data first. A copy or a view needs its own call.")
-    return known if known.shapes == shapes_of(data) else set_up(data, known.layout.setup)
+    return known if known.stamp.is_of(data) else set_up(data, known.layout.setup)
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from networkvi.infer._activity import Reading, activities, inputs, term_activity
 from networkvi.infer._collect import Names, Out, choose, collect
 from networkvi.infer._decoded import Batches, decoded, decoded_table, library
 from networkvi.infer._differential import differential
-from networkvi.infer._fitted import CHUNK, Fitted, evenly
+from networkvi.infer._fitted import CHUNK, Fitted, chunk_size, evenly
 from networkvi.infer._format import Folder, Stored, model_path, read_model, write_model
 from networkvi.infer._latent import posterior, transfer_labels
 from networkvi.infer._query import for_query
-from networkvi.infer._scvi import Manager, get_max_epochs_heuristic, one_device
+from networkvi.infer._scvi import Manager, get_max_epochs_heuristic

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import scvi
 from tqdm.auto import tqdm
 
 from networkvi._messages import unknown
@@ -15,6 +16,7 @@ from networkvi.prior import Wirings
 
 CHUNK = 256
 """Cells in a minibatch outside training."""
+_SCVI_DEFAULT = 128
 _SAMPLE = 2048  # Cells that set a modality's fixed statistics.
 
 
@@ -41,7 +43,7 @@ class Fitted:
     ) -> Iterator[Minibatch]:
         """These cells in order, on the model's device, with a progress bar if the work is long."""
         self.module.eval()
-        loader = Loader(cells, positions, CHUNK if batch_size is None else batch_size)
+        loader = Loader(cells, positions, chunk_size(batch_size))
         for batch in tqdm(loader, delay=5, leave=False, unit="minibatch"):
             yield batch.to(self.module.device)
 
@@ -75,6 +77,13 @@ class Fitted:
         for name, positions in measured.items():
             batches = self.minibatches(cells, evenly(positions, _SAMPLE))
             self.module.encoders[name].standardise(batch.measured[name] for batch in batches)
+
+
+def chunk_size(batch_size: int | None) -> int:
+    """The size asked for; else `scvi.settings.batch_size`, if the user changed that; else ours."""
+    if batch_size is not None:
+        return batch_size
+    return CHUNK if scvi.settings.batch_size == _SCVI_DEFAULT else scvi.settings.batch_size
 
 
 def evenly(positions: np.ndarray, size: int) -> np.ndarray:

@@ -11,8 +11,7 @@ import pandas as pd
 import torch
 
 import networkvi
-from networkvi._files import atomic_path
-from networkvi._tensor_files import read_stored
+from networkvi._tensor_files import read_stored, write_stored
 from networkvi.data import Layout
 from networkvi.infer._fitted import Fitted
 from networkvi.module import Architecture, NetworkVAE
@@ -23,7 +22,7 @@ _FORMAT = 2  # 2 added `extras`.
 
 
 class Stored(NamedTuple):
-    """What `model.pt` holds. `attributes` are scvi-tools' own: `registry_` and `is_trained_`."""
+    """What `model.pt` holds. `attributes` are plain values, such as scvi-tools' `registry_`."""
 
     fitted: Fitted
     history: dict[str, pd.DataFrame]
@@ -57,8 +56,7 @@ def write_model(stored: Stored, path: Path) -> None:
         "var_names": layout["features"],
         "attr_dict": _plain(stored.attributes),
     }
-    with atomic_path(path) as scratch:
-        torch.save(content, scratch)
+    write_stored(content, path)
 
 
 def read_model(path: Path, module_cls: type[NetworkVAE] = NetworkVAE, *, trusted: bool = False) -> Stored:

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 import rich.pretty  # noqa: F401  # scvi-tools prints its registry with this, but does not import it.
-import torch
 from mudata import MuData
 from scvi import REGISTRY_KEYS
 from scvi.data import AnnDataManager
 from scvi.model._utils import get_max_epochs_heuristic as get_max_epochs_heuristic
-from scvi.model._utils import parse_device_args
 from scvi.model.base._de_core import _de_core
 
 from networkvi._modalities import MODALITIES, record
@@ -54,15 +52,13 @@ class Manager(AnnDataManager):
         modality = {kind.registry_key: name for name, kind in MODALITIES.items()}[registry_key]
         return cells.counts(modality, np.arange(len(cells)))
 
+    def transfer_fields(self, adata_target: Data) -> "Manager":
+        """The same view of other data, which are checked against the layout."""
+        Cells(adata_target, self.layout)
+        return Manager(adata_target, self.layout, self.registry["model_name"])
+
     def validate(self) -> None:
         """Nothing to do: every read checks the data."""
-
-
-def one_device(accelerator: str, device: int | str) -> torch.device:
-    """The device that scvi-tools' `accelerator` and `device` name."""
-    on_gpu = accelerator != "cpu" and isinstance(device, int) and torch.cuda.is_available()
-    devices = [device] if on_gpu else device
-    return parse_device_args(accelerator, devices, "torch", validate_single_device=True)[2]
 
 
 def _field(attribute: str, key: object, state: dict[str, Any], sizes: dict[str, int]) -> dict[str, Any]:

@@ -9,10 +9,11 @@ import pandas as pd
 import scvi
 from scvi.model.base import ArchesMixin, BaseModelClass, VAEMixin
 
-from networkvi.data import Cells, Data, Loader
-from networkvi.infer import CHUNK, Fitted, Manager, one_device
+from networkvi.data import Cells, Data, Loader, Stamp
+from networkvi.infer import Fitted, Manager, chunk_size
 from networkvi.module import NetworkVAE
 from networkvi.prior import Wirings
+from networkvi.train import one_device
 
 
 class Core(VAEMixin, ArchesMixin, BaseModelClass):
@@ -28,7 +29,8 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
         manager = self.get_anndata_manager(data)
         BaseModelClass.__init__(self, registry=manager.registry)
         self._adata, self._adata_manager = data, manager
-        self._measured: tuple[Data | None, dict[str, np.ndarray]] = (None, {})
+        self._measured: tuple[Stamp | None, dict[str, np.ndarray]] = (None, {})
+        self._checked = None if data is None else Stamp.of(data)
         architecture = vars(fitted.module.architecture)
         self.init_params_ = {"non_kwargs": architecture.copy(), "kwargs": {}}
         options = ", ".join(f"{name}={value}" for name, value in architecture.items())
@@ -60,7 +62,9 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
     def _cells(self, adata: Data | None) -> Cells:
         """The boundary: the model's own data for `None`, else `adata` checked and aligned by name."""
         data = self._validate_anndata(adata)
-        return Cells(data, self._fitted.layout, quiet=data is self._adata)
+        # What its own data lack was said when the model took them, unless they were cut since.
+        quiet = data is self._adata and self._checked is not None and self._checked.has_features_of(data)
+        return Cells(data, self._fitted.layout, quiet=quiet)
 
     def _encodable(self, adata: Data | None) -> Cells:
         """:meth:`_cells` for a step that needs the trained latent space."""
@@ -92,7 +96,7 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
         cells.warn_of_covariates()
         self.module.eval()
         seed = (scvi.settings.seed or 0) if shuffle else None
-        return Loader(cells, cells.positions(indices), batch_size or CHUNK, seed)
+        return Loader(cells, cells.positions(indices), chunk_size(batch_size or None), seed)
 
 
 def parts_of(model: Core) -> tuple[Fitted, Cells]:

@@ -29,7 +29,8 @@ class DecodingMixin(Core):
         n_samples: int | None = None,
         batch_size: int | None = None,
         out: Out = None,
-    ) -> pd.DataFrame:
+        return_numpy: bool | None = None,
+    ) -> Any:
         """Denoised expression, cells × genes; imputed for cells that lack RNA.
 
         Parameters
@@ -50,6 +51,8 @@ class DecodingMixin(Core):
             Cells in a chunk.
         out
             A .npy file to write the values to; the result then reads them from disk.
+        return_numpy
+            As in scvi-tools, give an array and not a DataFrame.
         """
         if library_size != "latent" and (isinstance(library_size, str) or not library_size > 0):
             raise ValueError(f"library_size is {library_size!r}: pass a positive number or 'latent'.")
@@ -58,7 +61,8 @@ class DecodingMixin(Core):
         )
         read = self.module.decoders[self._fitted.modality("rna")].expected
         chosen = (indices, gene_list, transform_batch, n_samples, batch_size, out)
-        return decoded_table(self._fitted, self._encodable(adata), "rna", read, *chosen, scale)
+        table = decoded_table(self._fitted, self._encodable(adata), "rna", read, *chosen, scale)
+        return table.to_numpy() if return_numpy else table
 
     def get_denoised_protein(
         self,

@@ -1,10 +1,11 @@
 """The model: its constructor, and its topics."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from networkvi import compat
-from networkvi.data import Data, registration_of
+from networkvi.data import Data, Stamp, registration_of
 from networkvi.infer import Fitted
 from networkvi.model._attribution import AttributionMixin
 from networkvi.model._decoding import DecodingMixin
@@ -13,6 +14,7 @@ from networkvi.model._encoding import EncodingMixin
 from networkvi.model._perturbation import PerturbationMixin
 from networkvi.model._published import PublishedMixin
 from networkvi.model._query import QueryMixin
+from networkvi.model._scvi_tools import ScviToolsMixin
 from networkvi.model._setup import SetupMixin
 from networkvi.model._storage import StorageMixin
 from networkvi.model._terms import TermsMixin
@@ -33,6 +35,7 @@ class NETWORKVI(
     AttributionMixin,
     PerturbationMixin,
     PublishedMixin,
+    ScviToolsMixin,
 ):
     """A VAE for RNA, protein and ATAC whose encoders run through genes and ontology terms.
 
@@ -121,7 +124,15 @@ class NETWORKVI(
             covariate_attention=covariate_attention,
         )
         wirings = wire_all(var, architecture.encoder, prior, gene_table, feature_genes, interactions)
+        if covariate_attention and not any(
+            kind == "go" and len(wirings[name].term_ids) for name, kind in architecture.encoder.items()
+        ):
+            warnings.warn(
+                "covariate_attention has no effect: it acts on terms, and no encoder has any. Pass "
+                "encoder='go', or leave it out.",
+                stacklevel=3,
+            )
         module = self._module_cls(wirings, architecture, registration.layout.covariates).eval()
         self._hold(Fitted(module, registration.layout, wirings), adata)
-        self._measured = adata, registration.measured
+        self._measured = Stamp.of(adata), registration.measured
         self._fitted.calibrate(self._cells(None), registration.measured)

@@ -1,16 +1,18 @@
 """Saving and loading."""
 
+import warnings
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import anndata
 import mudata
-from lightning.pytorch.utilities import rank_zero_only
 
-from networkvi._files import atomic_path
+from networkvi._files import atomic_path, checksum
 from networkvi.data import Cells, Data
 from networkvi.infer import Folder, Manager, Stored, model_path, read_model, write_model
 from networkvi.model._core import Core
+from networkvi.train import is_later_rank
 
 _SPLITS = ("train_indices_", "validation_indices_", "test_indices_")
 _READERS = (anndata.read_h5ad, mudata.read_h5mu)
@@ -37,7 +39,7 @@ class StorageMixin(Core):
         save_anndata
             Also write the data, as `adata.h5ad` or `mdata.h5mu`.
         """
-        if rank_zero_only.rank:  # type: ignore[attr-defined]
+        if is_later_rank():
             return
         path = model_path(dir_path, prefix)
         files = _data_files(Path(dir_path), prefix)
@@ -45,23 +47,25 @@ class StorageMixin(Core):
         for target in filter(None, (path, data_path)):
             if target.exists() and not overwrite:
                 raise ValueError(f"{target} already exists: pass overwrite=True, or choose another folder.")
-        if data_path is not None:
-            if self._cells(None).on_disk or self.adata.isbacked:
-                raise ValueError(
-                    "The data are on disk already: leave out save_anndata, and pass them to load."
-                )
-            with atomic_path(data_path) as scratch:
+        if data_path is not None and (self._cells(None).on_disk or self.adata.isbacked):
+            raise ValueError("The data are on disk already: leave out save_anndata, and pass them to load.")
+        # An earlier model's data may be the user's only copy, so they stay, and `load` passes them over.
+        other = {checksum(file) for file in files if _is_saved_with(file, path)}
+        with nullcontext() if data_path is None else atomic_path(data_path) as scratch:
+            if scratch is not None:
                 # A copy, because writing turns text columns into categories.
                 self.adata.copy().write(scratch)
-        splits = {name: getattr(self, name) for name in _SPLITS}
-        attributes = {"registry_": self.registry_, "is_trained_": self.is_trained_}
-        write_model(Stored(self._fitted, self.history_ or {}, splits, attributes), path)
+                other -= {checksum(scratch)} if other else set()
+            splits = {name: getattr(self, name) for name in _SPLITS}
+            attributes = {name: getattr(self, name) for name in ("registry_", "is_trained_", "init_params_")}
+            attributes["other_data"] = sorted(other)
+            write_model(Stored(self._fitted, self.history_ or {}, splits, attributes), path)
 
     @classmethod
     def load(
         cls,
         dir_path: Folder,
-        adata: Data | None = None,
+        adata: Data | Literal[False] | None = None,
         accelerator: str = "auto",
         device: int | str = "auto",
         prefix: str | None = None,
@@ -76,6 +80,7 @@ class StorageMixin(Core):
             The folder that it was saved to.
         adata
             Its data, aligned by name. By default, those saved with it; without any, pass data to each method.
+            `False` leaves the saved data unread.
         accelerator, device
             Where to put it.
         prefix
@@ -84,9 +89,20 @@ class StorageMixin(Core):
             Open a file that holds other Python objects, although that can run any code.
         """
         stored = read_model(model_path(dir_path, prefix), cls._module_cls, trusted=trusted)
+        skipped = []
         for path, read in zip(_data_files(Path(dir_path), prefix), _READERS, strict=True):
             if adata is None and path.exists():
-                adata = read(path)
+                if (other := stored.attributes.get("other_data")) and checksum(path) in other:
+                    skipped.append(path)
+                else:
+                    adata = read(path)
+        if adata is None and skipped:
+            warnings.warn(
+                f"{skipped[0]} was saved with an earlier model, so this one loads without data. To use it "
+                "all the same, read it and pass it as adata.",
+                stacklevel=2,
+            )
+        adata = None if adata is False else adata
         if adata is not None:
             Cells(adata, stored.fitted.layout)  # Refuses data that do not fit, and warns of what they lack.
         model = cls.__new__(cls)._hold(stored.fitted, adata)
@@ -104,6 +120,11 @@ class StorageMixin(Core):
     def view_setup_args(dir_path: Folder, prefix: str | None = None) -> None:
         """Print the set-up of a saved model."""
         Manager.view_setup_method_args(StorageMixin.load_registry(dir_path, prefix))
+
+
+def _is_saved_with(data: Path, model: Path) -> bool:
+    """Data are written before their model, so newer ones were put there for the model to come."""
+    return data.exists() and model.exists() and data.stat().st_mtime_ns <= model.stat().st_mtime_ns
 
 
 def _data_files(folder: Path, prefix: str | None) -> tuple[Path, Path]:

@@ -12,7 +12,7 @@ import scvi
 
 from networkvi import compat
 from networkvi._messages import unknown
-from networkvi.data import measured_cells
+from networkvi.data import Stamp, measured_cells
 from networkvi.infer import get_max_epochs_heuristic
 from networkvi.model._core import Core
 from networkvi.train import (
@@ -20,10 +20,10 @@ from networkvi.train import (
     Stopping,
     carry_out,
     check_trainer_options,
-    n_epochs,
     resolve,
     schedule_of,
     split_cells,
+    start_of,
     with_history,
 )
 
@@ -40,7 +40,7 @@ class TrainingMixin(Core):
         *,
         lr: float | None = None,
         batch_size: int = 128,
-        train_size: float = 0.9,
+        train_size: float | None = 0.9,
         validation_size: float | None = None,
         shuffle_set_split: bool = True,
         accelerator: Any = "auto",
@@ -101,8 +101,9 @@ class TrainingMixin(Core):
             raise ValueError(unknown("metric", early_stopping_monitor, _MONITORS, "the validation metrics"))
         cells, seed = self._cells(None), scvi.settings.seed or 0
         cells.require_covariates()
-        if self._measured[0] is not cells.data:
-            self._measured = cells.data, measured_cells(cells)
+        if self._measured[0] is None or not self._measured[0].is_of(cells.data):
+            self._measured = Stamp.of(cells.data), measured_cells(cells)
+        train_size = 0.9 if train_size is None else train_size
         split = split_cells(len(cells), train_size, validation_size, seed if shuffle_set_split else None)
         if max_epochs is None:
             max_epochs = get_max_epochs_heuristic(len(cells), epochs_cap=100)
@@ -111,17 +112,21 @@ class TrainingMixin(Core):
         patience = early_stopping_patience if early_stopping else math.inf
         restores = early_stopping if restore_best is None else restore_best
         stopping = Stopping(early_stopping_monitor, patience, early_stopping_min_delta, restores)
+        folder = None if checkpoint_dir is None else Path(checkpoint_dir).absolute()
+        start = start_of(self.history_ or {}, self.is_trained_, folder)
         job = Job(
             self.module,
+            self.prior,
+            start,
             cells,
             train=split[0],
             validation=split[1],
             batch_size=batch_size,
-            seed=seed + n_epochs(self.history_ or {}),
-            schedule=schedule_of(plan_kwargs or {}, lr, is_warm=self.is_trained_),
+            seed=seed + start.epochs,
+            schedule=schedule_of(plan_kwargs or {}, lr, is_warm=start.is_warm),
             stopping=stopping if early_stopping or restores else None,
             adversary=not self._fitted.is_query and (len(self.prior) > 1 if adversary is None else adversary),
-            checkpoint_dir=None if checkpoint_dir is None else Path(checkpoint_dir).absolute(),
+            checkpoint_dir=folder,
             trainer=resolve(accelerator, devices, strategy) | trainer_kwargs | {"max_epochs": max_epochs},
         )
         if not any(parameter.requires_grad for parameter in self.module.parameters()):
@@ -134,7 +139,8 @@ class TrainingMixin(Core):
         self.train_indices_, self.validation_indices_, self.test_indices_ = split
         outcome = carry_out(job, self)
         if outcome.history:
-            self.history_, self.is_trained_ = with_history(self.history_ or {}, outcome.history), True
+            self.history_ = with_history(self.history_ or {}, outcome.history, start.epochs)
+            self.is_trained_ = True
             if not self._fitted.is_query:
                 self._fitted.standardise(cells, self._measured[1])
         if outcome.error is not None:

@@ -80,8 +80,8 @@ class RNADecoder(Decoder):
 
     def _logits(self, hidden: Tensor, codes: Tensor) -> Tensor:
         # Each batch has its own level for each gene, so that a query can fit one with the decoder frozen.
-        levels = self.logits.bias + COVARIATE_PACE * self.batch_shift.rows()
-        return torch.addmm(levels.index_select(0, codes[:, 0]), hidden, self.logits.weight.T)
+        levels = self.batch_shift.shift(self.logits.bias, COVARIATE_PACE, codes[:, 0])
+        return torch.addmm(levels, hidden, self.logits.weight.T)
 
     def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
         return (expected * scaler.depth).log1p()

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding
+
+_LARGE = 256  # Past this many categories, a minibatch reads too few rows to touch them all.
 
 
 class CategoryTable(nn.Module):
@@ -16,10 +19,29 @@ class CategoryTable(nn.Module):
     def __init__(self, blocks: Sequence[int], width: int, *, std: float = 0.0) -> None:
         super().__init__()
         self.blocks = nn.ParameterList(torch.randn(size, width) * std for size in blocks)
+        self.is_large = sum(blocks) > _LARGE
+        self.sparse = False
+        """Whether gradients are sparse. Training turns this on for a large table."""
 
     def forward(self, codes: Tensor) -> Tensor:
         """The rows of these categories, `(n_cells, width)`."""
-        return self.rows().index_select(0, codes)
+        if not self.is_large:
+            return self.rows().index_select(0, codes)
+        found, first = self.blocks[0].new_zeros(len(codes), self.blocks[0].shape[1]), 0
+        for block in self.blocks:
+            (cells,) = ((codes >= first) & (codes < first + len(block))).nonzero(as_tuple=True)
+            rows = embedding(codes[cells] - first, block, sparse=self.sparse)
+            if len(self.blocks) == 1 and len(cells) == len(codes):
+                return rows
+            found, first = found.index_copy(0, cells, rows), first + len(block)
+        unknown = codes[:, None] == first
+        return torch.where(unknown, self.blocks[0].mean(0), found) if unknown.any() else found
+
+    def shift(self, base: Tensor, scale: float, codes: Tensor) -> Tensor:
+        """`base + scale * self(codes)`, worked out on the categories or on the cells, whichever are fewer."""
+        if self.is_large:
+            return torch.add(base, self(codes), alpha=scale)
+        return (base + scale * self.rows()).index_select(0, codes)
 
     def rows(self) -> Tensor:
         """The whole table, `(n_categories + 1, width)`."""

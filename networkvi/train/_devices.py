@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import torch
+from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
@@ -23,13 +24,54 @@ class OurDDPStrategy(DDPStrategy):
         return DistributedDataParallel(model, device_ids=self.determine_ddp_device_ids(), **self._ddp_kwargs)
 
 
+class _Srun(SLURMEnvironment):
+    """The ranks of one srun step. A requeued job resumes from `checkpoint_dir` alone."""
+
+    def __init__(self) -> None:
+        super().__init__(auto_requeue=False)
+
+    def world_size(self) -> int:
+        return int(os.environ["SLURM_STEP_NUM_TASKS"])
+
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        """Lightning refuses `srun -n`, since it cannot count a node's tasks. `launched_world` does."""
+
+
+def one_device(accelerator: str, device: int | str | list[int]) -> torch.device:
+    """The device that scvi-tools' `accelerator` and `device` name, whatever job this process is in."""
+    named = device if isinstance(device, list) else str(device).removesuffix(",").split(",")
+    if len(named) != 1 or not (named[0] == "auto" or str(named[0]).isdecimal()):
+        raise ValueError(f"device is {device!r}: pass the number of one device, or 'auto'.")
+    if _accelerator(accelerator) == "cpu":
+        return torch.device("cpu")
+    if (index := 0 if named[0] == "auto" else int(named[0])) >= torch.cuda.device_count():
+        raise ValueError(
+            f"There is no GPU {index}; torch sees {torch.cuda.device_count()}. Pass another device, or "
+            "accelerator='cpu'."
+        )
+    return torch.device("cuda", index)
+
+
+def _accelerator(name: Any) -> Any:
+    if name == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if isinstance(name, MPSAccelerator) or (name == "gpu" and MPSAccelerator.is_available()):
+        name = "mps"
+    if isinstance(name, str) and name not in ("cpu", "cuda", "gpu"):
+        raise ValueError(
+            f"accelerator={name!r} is not supported: NetworkVI needs sparse products that torch has for CPUs "
+            "and CUDA only. Pass accelerator='cpu' or 'cuda'."
+        )
+    return name
+
+
 def resolve(accelerator: Any, devices: Any, strategy: Any) -> dict[str, Any]:
     """The `Trainer`'s arguments, with `devices` a count or a list, and `strategy` "auto", "dp" or "ddp".
 
     As in scvi-tools, `devices="auto"` is one device. Under torchrun or SLURM it is one for each local rank.
     """
-    if accelerator == "auto":
-        accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+    accelerator = _accelerator(accelerator)
     if isinstance(devices, str) and devices != "auto":
         devices = (
             [int(index) for index in devices.split(",") if index.strip()] if "," in devices else int(devices)
@@ -64,9 +106,15 @@ def cluster() -> ClusterEnvironment:
     if TorchElasticEnvironment.detect():
         return TorchElasticEnvironment()
     # Lightning alone would also take a job's own shell, with no step, for one of its ranks.
-    if SLURMEnvironment.detect() and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        return SLURMEnvironment()
-    return LightningEnvironment()
+    is_step = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and "SLURM_PTY_PORT" not in os.environ
+    return _Srun() if is_step and SLURMEnvironment.detect() else LightningEnvironment()
+
+
+def is_later_rank() -> bool:
+    """Whether this process works with others, and is not their first. srun may also start lone tasks."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank() > 0
+    return TorchElasticEnvironment.detect() and cluster().global_rank() > 0
 
 
 def launched_world() -> tuple[int, int] | None:

@@ -11,6 +11,7 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from networkvi.train._checkpoints import AtomicIO, Resume
 from networkvi.train._devices import OurDDPStrategy, cluster
@@ -39,9 +40,7 @@ def fit(job: Job, model: object = None) -> Outcome:
         plan.history, plan.best = stored["networkvi"]["history"], stored["networkvi"]["best"]
         plan.load_state_dict(stored["state_dict"])
         logger.info("Resuming from %s, after epoch %d.", resume.path, stored["epoch"] + 1)
-    is_done = stored is not None and (
-        plan.best["stopped"] or 0 <= options["max_epochs"] <= stored["epoch"] + 1
-    )
+    is_done = resume and stored and resume.is_done(stored)
     job.module.train()
     trainer = None
     try:
@@ -49,9 +48,13 @@ def fit(job: Job, model: object = None) -> Outcome:
             with _quiet(), torch.random.fork_rng(devices=[]):
                 trainer = Trainer(**options)
                 trainer._model = model  # type: ignore[attr-defined]  # scvi-tools' callbacks look for it here.
-                trainer.fit(plan, ckpt_path=resume.path if resume and stored else None, weights_only=True)
-            if trainer.received_sigterm:  # It came after Lightning's last look.
-                raise SystemExit
+                path = resume.path if resume and stored else None
+                if not any(getattr(plugin, "auto_requeue", False) for plugin in options["plugins"]):
+                    # Else, under SLURM, Lightning loads any hpc_ckpt_* that lies in the working folder.
+                    trainer._checkpoint_connector._user_managed = path is None
+                trainer.fit(plan, ckpt_path=path, weights_only=True)
+                if trainer.received_sigterm:  # It came after Lightning's last look.
+                    raise SystemExit
     except FloatingPointError as error:
         return Outcome(plan.good, plan.history, error)
     except SystemExit as stop:
@@ -64,6 +67,7 @@ def fit(job: Job, model: object = None) -> Outcome:
         return Outcome(plan.best["state"] or plan.snapshot(), plan.history, KeyboardInterrupt())
     finally:
         job.module.float().eval().zero_grad()
+        plan.read_tables_by_row(False)
     return Outcome(plan.best["state"] or plan.snapshot(), plan.history)
 
 
@@ -81,8 +85,11 @@ def _trainer_options(job: Job, resume: Resume | None) -> tuple[dict[str, Any], l
     options["plugins"] = plugins = _as_list(options.get("plugins"))
     if resume and not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
         plugins.append(AtomicIO())
-    is_named = isinstance(options["strategy"], str)  # A Strategy object may bring its own environment.
-    if is_named and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
+    # A Strategy object may bring its own environment, or leave it to Lightning where that is right.
+    is_ours = isinstance(options["strategy"], str) or (
+        SLURMEnvironment.detect() and getattr(options["strategy"], "cluster_environment", None) is None
+    )
+    if is_ours and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
         plugins.append(cluster())
     options["enable_checkpointing"] = options.get("enable_checkpointing") or any(
         isinstance(callback, Checkpoint) for callback in callbacks

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from networkvi.data import Cells
 from networkvi.module import NetworkVAE
+from networkvi.prior import Wirings
 
 History = dict[str, dict[int, float]]
 """Each metric's value by epoch."""
@@ -67,11 +68,20 @@ class Stopping:
     restores: bool
 
 
+class Start(NamedTuple):
+    """The epochs that a model had before a run, and whether its weights were trained."""
+
+    epochs: int
+    is_warm: bool
+
+
 @dataclass
 class Job:
     """What to train, on which cells, and how. `trainer` holds the arguments of Lightning's `Trainer`."""
 
     module: NetworkVAE
+    wirings: Wirings
+    start: Start
     cells: Cells
     train: np.ndarray
     validation: np.ndarray
@@ -98,10 +108,10 @@ def n_epochs(frames: Mapping[str, pd.DataFrame]) -> int:
     return max((int(frame.index.max()) + 1 for frame in frames.values()), default=0)
 
 
-def with_history(frames: Mapping[str, pd.DataFrame], run: History) -> dict[str, pd.DataFrame]:
-    """A model's history, followed by one more run's."""
-    done, joined = n_epochs(frames), dict(frames)
+def with_history(frames: Mapping[str, pd.DataFrame], run: History, done: int) -> dict[str, pd.DataFrame]:
+    """The first `done` epochs of a model's history, followed by one more run's."""
+    joined = {name: kept for name, frame in frames.items() if len(kept := frame[frame.index < done])}
     for name, values in run.items():
         frame = pd.DataFrame({name: list(values.values())}, pd.Index(list(values), name="epoch") + done)
-        joined[name] = pd.concat([frames[name], frame]) if name in frames else frame
+        joined[name] = pd.concat([joined[name], frame]) if name in joined else frame
     return joined

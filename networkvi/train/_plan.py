@@ -9,8 +9,10 @@ from torch import Tensor
 
 from networkvi.data import Loader
 from networkvi.module import Minibatch
+from networkvi.nn import CategoryTable
 from networkvi.parallel import DataParallelPassthrough, WrappedModel
 from networkvi.train._job import History, Job
+from networkvi.train._optimiser import RowWiseAdam
 
 _SUMS = ("loss", "reconstruction_loss", "kl_local")
 
@@ -65,9 +67,20 @@ class Plan(LightningModule):
             trainer.gradient_clip_val and "16" in trainer.precision
         )
         learning = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
-        return torch.optim.Adam(
+        # Several devices, clipping and loss scaling all need dense gradients.
+        is_plain = trainer.world_size == 1 and not (self._scatters or trainer.gradient_clip_val)
+        self.read_tables_by_row(is_plain and trainer.precision != "16-mixed")
+        return (RowWiseAdam if self._large_tables() else torch.optim.Adam)(
             learning, schedule.lr, eps=schedule.eps, weight_decay=schedule.weight_decay, fused=fused
         )
+
+    def read_tables_by_row(self, wanted: bool) -> None:
+        """Give large tables of categories sparse gradients, or dense ones again."""
+        for table in self._large_tables():
+            table.sparse = wanted
+
+    def _large_tables(self) -> list[CategoryTable]:
+        return [part for part in self.module.modules() if isinstance(part, CategoryTable) and part.is_large]
 
     def on_train_start(self) -> None:
         n_steps = self.trainer.estimated_stepping_batches

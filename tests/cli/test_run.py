@@ -1,9 +1,8 @@
 import os
 import re
-import signal
 import subprocess
 import sys
-import time
+from pathlib import Path
 
 import anndata
 import mudata
@@ -109,25 +108,13 @@ def test_proteins_in_obsm_and_fractions(run, adata, gmt, out, tmp_path):
     assert list(NETWORKVI.load(out / "model").prior["protein"].features) == list(adata.var_names[:8])
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(run, adata, gmt, out, tmp_path, capsys):
-    arguments = [saved(adata, tmp_path / "in.h5ad"), "--groupby", "state", "--max-epochs", 15, "--prior", gmt]
-    command = [sys.executable, "-m", "networkvi", "run", "--out", out, *arguments]
-    with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not any(out.glob("checkpoints/*/last.ckpt")):
-            time.sleep(0.005)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL and not (out / "report.html").exists()
-    (out / ".0123abcd.annotated.h5ad").write_text("half")
-
-    assert run(*arguments) == 0
-    assert "Resuming from" in capsys.readouterr().err
-    assert not list(out.rglob(".*"))
-    assert run("--out", tmp_path / "unbroken", *arguments) == 0
-    resumed, unbroken = (
-        anndata.read_h5ad(folder / "annotated.h5ad") for folder in (out, tmp_path / "unbroken")
-    )
-    assert_allclose(resumed.obsm["X_networkvi"], unbroken.obsm["X_networkvi"], atol=1e-4)
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork and SIGKILL")
+def test_runs_that_are_killed_at_random_end_as_an_unbroken_one(adata, gmt, tmp_path):
+    command = [sys.executable, Path(__file__).with_name("kills.py"), tmp_path, 2]
+    command += [saved(adata, tmp_path / "in.h5ad"), "--groupby", "state", "--max-epochs", 8, "--prior", gmt]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert "Resuming from" in done.stderr and "terminated" in done.stderr
 
 
 def test_another_grouping_reuses_the_training_and_another_seed_does_not(

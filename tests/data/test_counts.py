@@ -184,3 +184,14 @@ def test_repeated_feature_names_are_kept_apart(toy):
         adata.var_names = ["GENE1", *adata.var_names[1:]]
     columns = toy.trained(adata).get_normalized_expression().columns
     assert list(columns[:2]) == ["GENE1", "GENE1-1"] and list(adata.var_names[:2]) == ["GENE1", "GENE1"]
+
+
+def test_data_that_are_cut_in_place_count_as_a_copy_would(toy):
+    cut, other = toy.model(toy.adata()), toy.model(toy.adata())
+    cut.adata._inplace_subset_obs(np.arange(100))
+    cut.adata._inplace_subset_var(np.arange(36))
+    other.adata = cut.adata.copy()
+    for model in (cut, other):
+        with pytest.warns(UserWarning, match="36 of the model's 40"):
+            toy.train(model, 1)
+    assert_array_equal(cut.get_term_activity().X, other.get_term_activity().X)

@@ -122,3 +122,27 @@ def test_missing_damaged_foreign_and_newer_files_are_told_apart(rna_model, tmp_p
     torch.save(stored, path)
     with pytest.raises(ValueError, match="upgrade"):
         NETWORKVI.load(tmp_path)
+
+
+def test_an_earlier_models_data_do_not_load_with_a_new_one(rna_model, trimodal_model, tmp_path):
+    rna_model.save(tmp_path, save_anndata=True)
+    rna_model.save(tmp_path, save_anndata=True, overwrite=True)
+    assert NETWORKVI.load(tmp_path).adata.n_obs == 180
+    trimodal_model.save(tmp_path, overwrite=True)
+    with pytest.warns(UserWarning, match="adata.h5ad was saved with an earlier model"):
+        assert NETWORKVI.load(tmp_path).adata is None
+    trimodal_model.save(tmp_path, overwrite=True, save_anndata=True)
+    assert NETWORKVI.load(tmp_path).adata.n_obs == 300 and (tmp_path / "adata.h5ad").exists()
+
+
+@pytest.mark.parametrize("name", ["model.pt", "adata.h5ad"])
+def test_a_full_disk_names_the_file_and_the_cause(rna_model, tmp_path, name):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, before[1]))
+    try:
+        with pytest.raises(OSError, match=f"Cannot write .*{name} .File too large.: make room"):
+            rna_model.save(tmp_path, save_anndata=name != "model.pt")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not os.listdir(tmp_path)

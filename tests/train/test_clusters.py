@@ -1,0 +1,97 @@
+"""Schedulers, forks and devices. The scheduler's variables are set by hand."""
+
+import multiprocessing
+import os
+import sys
+
+import numba
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.callbacks import LambdaCallback
+
+from networkvi import NETWORKVI, _memory
+from networkvi.nn._threads import parallel_kernel
+from networkvi.train import cluster, resolve
+
+JOB = {"SLURM_JOB_ID": "1", "SLURM_JOB_NAME": "job", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
+STEP = JOB | {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "1"}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"SLURM_NTASKS": "8"},
+        JOB | {"SLURM_NTASKS": "8", "SLURM_NTASKS_PER_NODE": "4", "SLURM_NNODES": "2"},
+        STEP | {"SLURM_JOB_NAME": "bash"},
+        STEP | {"SLURM_PTY_PORT": "1"},
+    ],
+    ids=["sbatch -n 8", "two nodes without srun", "srun --pty bash", "srun --pty -J job"],
+)
+def test_a_lone_process_in_a_job_trains_loads_and_maps(toy, variables, monkeypatch, tmp_path):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hpc_ckpt_1.ckpt").write_text("another program's")
+    assert resolve("cpu", "auto", "auto") == {"accelerator": "cpu", "devices": 1, "strategy": "auto"}
+    sizes = []
+    note = LambdaCallback(on_train_start=lambda trainer, _: sizes.append(trainer.world_size))
+    toy.train(toy.model(toy.adata()), 1, callbacks=note).save("model")
+    assert sizes == [1] and NETWORKVI.load("model").is_trained
+    assert NETWORKVI.load_query_data(toy.adata(batches=["c"]), "model").is_trained
+
+
+def test_the_tasks_of_a_step_are_ranks_unless_each_trains_alone(rna_model, monkeypatch, tmp_path):
+    for name, value in (STEP | {"SLURM_NTASKS": "8", "SLURM_PROCID": "1"}).items():
+        monkeypatch.setenv(name, value)
+    assert (cluster().world_size(), cluster().global_rank()) == (2, 1)
+    found = resolve("cpu", "auto", "auto")
+    assert (found["strategy"], found["devices"], found["num_nodes"]) == ("ddp", 2, 1)
+    assert resolve("cpu", 1, "auto")["strategy"] == "auto"
+    monkeypatch.setattr("lightning.pytorch.utilities.rank_zero_only.rank", 1)
+    rna_model.save(tmp_path)
+    assert (tmp_path / "model.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "root", "limit", "used"),
+    [("0::", "", "memory.max", "anon"), ("4:memory:", "memory", "memory.limit_in_bytes", "total_rss")],
+)
+def test_the_limit_of_the_jobs_own_cgroup_counts(tmp_path, monkeypatch, line, root, limit, used):
+    (step := tmp_path / root / "slurm/job_1/step_0").mkdir(parents=True)
+    (step / limit).write_text("max\n")
+    (step.parent / limit).write_text("5000\n")
+    (step.parent / "memory.stat").write_text(f"file 3000\n{used} 1000\n")
+    (tmp_path / "own").write_text(f"2:cpu:/other\n{line}/slurm/job_1/step_0\n")
+    monkeypatch.setattr(_memory, "_GROUPS", tmp_path)
+    monkeypatch.setattr(_memory, "_OWN_GROUPS", tmp_path / "own")
+    assert _memory.available_bytes() == 4000
+
+
+def test_mps_is_refused_by_name(toy, rna_model):
+    with pytest.raises(ValueError, match="'mps' is not supported.*accelerator='cpu'"):
+        toy.train(toy.model(toy.adata()), accelerator="mps")
+    with pytest.raises(ValueError, match="'mps' is not supported"):
+        NETWORKVI.load_query_data(toy.adata(), rna_model, accelerator="mps")
+
+
+def double(values):
+    for at in numba.prange(len(values)):
+        values[at] *= 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_worker_can_run_kernels(monkeypatch):
+    monkeypatch.setattr(
+        "networkvi.nn._threads.kernel", lambda f, parallel=False: numba.njit(f, parallel=parallel)
+    )
+    run, values = parallel_kernel(double), np.ones(1000)
+    run(values)
+
+    def again():
+        run(values)
+        os._exit(int(torch.from_numpy(values).sum() != 4000))
+
+    (worker := multiprocessing.get_context("fork").Process(target=again)).start()
+    worker.join(120)
+    assert worker.exitcode == 0
