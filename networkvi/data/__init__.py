@@ -1,5 +1,6 @@
 """Registration, checks and minibatches. Internal; use :class:`networkvi.NETWORKVI`."""
 
+from networkvi.data._align import unmasked
 from networkvi.data._cells import Cells
 from networkvi.data._labels import Labels
 from networkvi.data._layout import Layout, Setup
@@ -11,3 +12,4 @@ from networkvi.data._register import Registration, extend, measured_cells, regis
 from networkvi.data._registry import registered_as, registration_of, set_up
 from networkvi.data._stamp import Stamp
 from networkvi.data._tables import Data, Table, find_tables, recognise
+from networkvi.data._thinning import ThinnedCells

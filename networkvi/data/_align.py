@@ -36,6 +36,11 @@ def tables_for(data: Data, layout: Layout) -> dict[str, Table]:
     return {name: tables[name] for name in layout.features if name in tables}
 
 
+def unmasked(data: Data, layout: Layout) -> dict[str, Table]:
+    """The model's modalities with all their features, whichever `mask_var` chose."""
+    return tables_for(data, replace(layout, setup=replace(layout.setup, mask_var=None)))
+
+
 def _fitting(setup: Setup, data: Data, layout: Layout) -> Setup:
     """The set-up, less what points at parts that these data lack."""
     if isinstance(data, MuData):

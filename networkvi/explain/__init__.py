@@ -1,8 +1,13 @@
 """Explanations, as plain functions of a `Fitted`. Internal; users reach them through the model's methods."""
 
 from networkvi.explain._attribution import attribute_shift
-from networkvi.explain._comparisons import comparisons
+from networkvi.explain._comparisons import compare
+from networkvi.explain._contrasts import contrasts
 from networkvi.explain._design import Design
+from networkvi.explain._gene_sets import GeneSets
 from networkvi.explain._groups import Groups
 from networkvi.explain._learned import covariate_attention, free_programs, peak_gene_weights
 from networkvi.explain._perturbation import perturb, screen_genes
+from networkvi.explain._streams import ModelTerms, term_stream, with_all_genes
+from networkvi.explain._tables import stacked
+from networkvi.explain._terms import Comparison, comparisons, term_comparisons

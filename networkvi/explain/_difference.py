@@ -1,51 +1,97 @@
 """The first test: whether the groups differ."""
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import stdtr
+from scipy.optimize import brentq
+from scipy.special import digamma, polygamma, stdtr, stdtrit
 
-from networkvi.explain._tally import Side
+from networkvi.explain._contrast import Contrast
 
-_MIN_VARIANCE = 1e-10  # Rounding must not pass for a difference in a constant term.
+_MIN_VARIANCE = 1e-10  # Rounding must not pass for a difference in a constant score.
+_MAX_PRIOR_DF = (
+    10.0  # Terms overlap, so their variances say less about each other than their number suggests.
+)
+_MIN_SCORES = 4
+_MIN_FOR_TREND = 30
 
 
-def between_cells(first: Side, second: Side) -> np.ndarray:
-    """Two-sided p-values with cells as replicates: the larger of Welch's and Student's.
+class Estimate(NamedTuple):
+    """Each score's effect, its standard error, and the degrees of freedom of their ratio."""
+
+    effect: np.ndarray
+    error: np.ndarray
+    df: np.ndarray
+
+    def pvalues(self, share: np.ndarray | float = 1.0) -> np.ndarray:
+        """Two-sided, for this share of the effect."""
+        return 2 * stdtr(self.df, -np.abs(self.effect * share) / self.error)
+
+    def interval(self) -> dict[str, np.ndarray]:
+        """The columns of the 95% confidence interval."""
+        df, place = np.unique(self.df.round(2), return_inverse=True)
+        margin = stdtrit(df, 0.975)[place] * self.error
+        return {"ci_low": self.effect - margin, "ci_high": self.effect + margin}
+
+
+def estimate(
+    contrast: Contrast, means: np.ndarray, spread: np.ndarray, *, moderated: bool = True
+) -> Estimate:
+    """The contrast in replicates × scores, given each one's mean and the variance between its cells."""
+    noise = (spread + _MIN_VARIANCE) / contrast.n_cells[:, None]
+    if contrast.of_cells:
+        return _between_cells(contrast, means, noise)
+    rotated, fits = contrast.rotated(means), contrast.fits
+    squares = np.stack([_residual_squares(fit.root[:, None] * rotated, fit.basis) for fit in fits])
+    # For each score, the size of the samples' random effect is that of the greatest restricted likelihood.
+    best = (fits[0].df * np.log(squares) + np.array([[fit.log_det] for fit in fits])).argmin(0)
+    unscaled = np.array([np.square(fit.weights / fit.root.clip(min=1e-9)).sum() / fit.df for fit in fits])
+    variance = squares[best, np.arange(len(best))] * unscaled[best]
+    weights = contrast.unrotated(np.stack([fit.weights for fit in fits], axis=1))[:, best]
+    df = contrast.df
+    if moderated:
+        floor = (np.square(weights) * noise).sum(0)
+        variance, df = _moderate(variance, df, floor)
+        # A few samples can agree by chance, but their means are never surer than their cells allow.
+        variance = np.maximum(variance, floor)
+    return Estimate((weights * means).sum(0), np.sqrt(variance), np.full(len(best), df))
+
+
+def _residual_squares(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    return np.square(values - basis @ (basis.T @ values)).sum(0) + _MIN_VARIANCE
+
+
+def _between_cells(contrast: Contrast, means: np.ndarray, noise: np.ndarray) -> Estimate:
+    """With cells as replicates: the more cautious of Welch's and Student's tests.
 
     A term of rare genes is skewed. In a small group that misleads Welch's test when no cell has the genes,
     and Student's when one does.
     """
-    (n1, v1), (n2, v2) = ((side.n_cells[0], side.spread[0] + _MIN_VARIANCE) for side in (first, second))
-    effect = first.activity[0] - second.activity[0]
-    pooled = ((n1 - 1) * v1 + (n2 - 1) * v2) / (n1 + n2 - 2) * (1 / n1 + 1 / n2)
-    welch = _two_sided(effect, v1 / n1 + v2 / n2, _welch_df(v1, n1, v2, n2))
-    return np.maximum(welch, _two_sided(effect, pooled, n1 + n2 - 2))
+    (fit,), n_cells = contrast.fits, contrast.n_cells[:, None]
+    effect, parts = fit.weights @ means, np.square(fit.weights)[:, None] * noise
+    welch = Estimate(effect, np.sqrt(parts.sum(0)), parts.sum(0) ** 2 / (parts**2 / (n_cells - 1)).sum(0))
+    squares = (noise * n_cells * (n_cells - 1)).sum(0) + _residual_squares(
+        fit.root[:, None] * means, fit.basis
+    )
+    pooled = squares / fit.df * np.square(fit.weights / fit.root).sum()
+    student = Estimate(effect, np.sqrt(pooled), np.full(len(effect), float(fit.df)))
+    p, q = welch.pvalues(), student.pvalues()
+    is_welch = np.where(p == q, welch.error > student.error, p > q)
+    return Estimate(*(np.where(is_welch, a, b) for a, b in zip(welch, student, strict=True)))
 
 
-def between_samples(first: Side, second: Side) -> np.ndarray:
-    """Two-sided p-values with samples as replicates, by the t-test for partly overlapping samples.
-
-    It is the paired test when every sample is on both sides, and Welch's when none is.
-    """
-    _, rows1, rows2 = np.intersect1d(first.samples, second.samples, return_indices=True)
-    n1, n2, n_pairs = len(first.samples), len(second.samples), len(rows1)
-    v1, v2 = (side.activity.var(0, ddof=1) + _MIN_VARIANCE for side in (first, second))
-    variance, df = v1 / n1 + v2 / n2, _welch_df(v1, n1, v2, n2)
-    # Two pairs always correlate perfectly, which says nothing about the unpaired samples.
-    if n_pairs > 2 or n_pairs == n1 == n2:
-        a, b = first.activity[rows1], second.activity[rows2]
-        scale = np.sqrt((a.var(0, ddof=1) + _MIN_VARIANCE) * (b.var(0, ddof=1) + _MIN_VARIANCE))
-        correlation = ((a - a.mean(0)) * (b - b.mean(0))).sum(0) / (n_pairs - 1) / scale
-        variance = variance - 2 * correlation * np.sqrt(v1 * v2) * n_pairs / (n1 * n2)
-        df = n_pairs - 1 + (df - n_pairs + 1) * (n1 + n2 - 2 * n_pairs) / (n1 + n2)
-    # A few samples can agree by chance, but their means are never surer than their cells allow.
-    floor = sum((side.spread / side.n_cells).sum(0) / len(side.samples) ** 2 for side in (first, second))
-    effect = first.activity.mean(0) - second.activity.mean(0)
-    return _two_sided(effect, np.maximum(variance, floor + _MIN_VARIANCE), df)
-
-
-def _welch_df(v1: np.ndarray, n1: np.ndarray | int, v2: np.ndarray, n2: np.ndarray | int) -> np.ndarray:
-    return (v1 / n1 + v2 / n2) ** 2 / ((v1 / n1) ** 2 / (n1 - 1) + (v2 / n2) ** 2 / (n2 - 1))
-
-
-def _two_sided(effect: np.ndarray, variance: np.ndarray, df: np.ndarray) -> np.ndarray:
-    return 2 * stdtr(df, -np.abs(effect) / np.sqrt(variance))
+def _moderate(variance: np.ndarray, df: float, floor: np.ndarray) -> tuple[np.ndarray, float]:
+    """Smyth's empirical Bayes: each variance moves toward those of scores with like noise between cells."""
+    varies = (floor > 10 * _MIN_VARIANCE) & (variance > 10 * _MIN_VARIANCE)
+    if (n_scores := int(varies.sum())) < _MIN_SCORES:
+        return variance, df
+    x, y = np.log(floor[varies]), np.log(variance[varies]) - digamma(df / 2) + np.log(df / 2)
+    slope = 1.0
+    if n_scores >= _MIN_FOR_TREND and x.var() > 0:
+        slope = np.clip(np.cov(x, y)[0, 1] / x.var(ddof=1), 0, 2)
+    rest = y - slope * x
+    excess, prior_df = rest.var(ddof=1) - polygamma(1, df / 2), min(_MAX_PRIOR_DF, n_scores / 2)
+    if polygamma(1, prior_df / 2) < excess:
+        prior_df = brentq(lambda value: polygamma(1, value / 2) - excess, 1e-3, prior_df)
+    prior = floor**slope * np.exp(rest.mean() + digamma(prior_df / 2) - np.log(prior_df / 2))
+    return (prior_df * prior + df * variance) / (prior_df + df), df + prior_df

@@ -1,4 +1,4 @@
-"""The second test: whether a term changes more than gene sets matched for size and expression."""
+"""Whether a term changes more than gene sets matched for size and expression."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,26 +10,30 @@ _MAX_BINS = 30
 _TILTS = np.geomspace(1e-3, 1e2, 120)
 
 
-def enrichment(members: sp.csr_matrix, change: np.ndarray, level: np.ndarray) -> np.ndarray:
+def bins_of(level: np.ndarray) -> np.ndarray:
+    """Each gene's bin of like expression."""
+    n_bins = int(np.clip(len(level) // _GENES_PER_BIN, 1, _MAX_BINS))
+    # Equal levels share a bin, so that the order of genes does not matter.
+    bins = np.searchsorted(np.sort(level), level) * n_bins // len(level)
+    return np.unique(bins, return_inverse=True)[1]
+
+
+def enrichment(members: sp.csr_matrix, change: np.ndarray, bins: np.ndarray) -> np.ndarray:
     """For each term, the normal score of its rise against random gene sets, without its strongest gene.
 
     It is zero for a term that rises less than they do.
 
-    Genes count by the normal score of their rank in `change`, and a random set replaces each by one of like
-    `level`. The tail of its sum comes from the saddlepoint approximation, which needs no draws and, unlike a
+    Genes count by the normal score of their rank in `change`, and a random set replaces each by one of its
+    bin. The tail of its sum comes from the saddlepoint approximation, which needs no draws and, unlike a
     normal curve, holds where the scores of one level are skewed.
 
     Parameters
     ----------
     members
         Terms × genes, boolean, with no empty row.
-    change, level
-        Each gene's difference between the groups, and its expression.
+    change, bins
+        Each gene's difference between the groups, and its bin of expression.
     """
-    n_bins = int(np.clip(len(level) // _GENES_PER_BIN, 1, _MAX_BINS))
-    # Equal levels share a bin, so that the order of genes does not matter.
-    bins = np.searchsorted(np.sort(level), level) * n_bins // len(level)
-    bins = np.unique(bins, return_inverse=True)[1]
     scores = ndtri(rankdata(change) / (len(change) + 1))
     excess = scores - (np.bincount(bins, scores) / np.bincount(bins))[bins]
     if excess.std() < 1e-9:

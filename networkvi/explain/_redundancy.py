@@ -3,6 +3,8 @@
 import numpy as np
 import scipy.sparse as sp
 
+from networkvi._jit import kernel
+
 _MIN_JACCARD = 0.5
 _BLOCK = 256
 
@@ -27,9 +29,15 @@ def look_alikes(members: sp.csr_matrix) -> sp.csr_matrix:
 
 def representatives(alike: sp.csr_matrix, order: np.ndarray, kind: np.ndarray) -> np.ndarray:
     """In `order`, each term without a representative stands for its free look-alikes of the same `kind`."""
+    return _choose(alike.indptr, alike.indices, order, kind)
+
+
+@kernel
+def _choose(indptr: np.ndarray, near: np.ndarray, order: np.ndarray, kind: np.ndarray) -> np.ndarray:
     chosen = np.full(len(order), -1)
-    for term in order.tolist():
+    for term in order:
         if chosen[term] < 0:
-            near = alike.indices[alike.indptr[term] : alike.indptr[term + 1]]
-            chosen[near[(chosen[near] < 0) & (kind[near] == kind[term])]] = term
+            for other in near[indptr[term] : indptr[term + 1]]:
+                if chosen[other] < 0 and kind[other] == kind[term]:
+                    chosen[other] = term
     return chosen

@@ -1,82 +1,116 @@
 """Sums over cells, gathered chunk by chunk, from which every comparison follows."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from networkvi._jit import kernel
 from networkvi._memory import check_fits
-from networkvi.explain._design import Strata
+from networkvi.data import Cells
 
 _N_BINS = 256
+_PILOT = 256
+
+Chunk = tuple[np.ndarray, np.ndarray, sp.csr_matrix | np.ndarray]
 
 
-class Side(NamedTuple):
-    """One side of a comparison, with a row for each replicate. `spread` is the variance between its cells."""
+class Scores(Protocol):
+    """Any stream of cells × scores that can be compared: terms, gene sets or programs."""
 
-    samples: np.ndarray
-    n_cells: np.ndarray
-    activity: np.ndarray
+    cells: Cells
+    modalities: list[str]
+    """Those whose depth bears on the scores. A cell needs one of them to be scored."""
+    n_features: int
+    kink: np.ndarray
+    """For each score, the value at which its activation bends, if it has one."""
+
+    def read(self, cells: Cells, positions: np.ndarray) -> Iterator[Chunk]:
+        """Chunks of places in `positions`, with those cells' scores and the features behind them."""
+
+
+class Means(NamedTuple):
+    """A row for each replicate. A `spread` is the variance between its cells."""
+
+    scores: np.ndarray
     spread: np.ndarray
     above_kink: np.ndarray
-    genes: np.ndarray
+    features: np.ndarray
+    feature_spread: np.ndarray
+
+    @classmethod
+    def stack(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Bins(NamedTuple):
+    """Where each score's histogram is finest."""
+
+    centre: np.ndarray
+    width: np.ndarray
+
+    @classmethod
+    def of(cls, scores: Scores, positions: np.ndarray) -> Self:
+        """Placed by a few of these cells."""
+        few = positions[:: -(-len(positions) // _PILOT)]
+        seen = np.concatenate([chunk[1] for chunk in scores.read(scores.cells, few)])
+        return cls(seen.mean(0, dtype=np.float64), seen.std(0, dtype=np.float64) + 1e-3)
 
 
 class Tally:
-    """Moments for each stratum and a histogram for each group, whose size does not grow with the cells.
+    """Moments for each key and one histogram of all cells, whose size does not grow with the cells."""
 
-    `pilot` holds the activities of a few cells, `(n_cells, n_terms)`, and places the histograms' bins. `kink`
-    is the activity at which each term's activation bends.
-    """
-
-    def __init__(self, strata: Strata, pilot: np.ndarray, kink: np.ndarray, n_gene_values: int) -> None:
-        self.groups, self._slot = np.unique(strata.group, return_inverse=True)
-        n_strata, n_terms = len(strata.group), len(kink)
+    def __init__(
+        self, scores: Scores, cells: Cells, positions: np.ndarray, key: np.ndarray, bins: Bins
+    ) -> None:
+        self.keys, slot = np.unique(key, return_inverse=True)
+        n_keys, n_scores = len(self.keys), len(scores.kink)
         check_fits(
-            8 * n_strata * (3 * n_terms + n_gene_values) + 4 * len(self.groups) * n_terms * _N_BINS,
-            f"Comparing {len(self.groups):,} groups in {n_strata:,} samples",
-            "Name group1 and group2, or use a column with fewer values.",
+            32 * n_keys * (3 * n_scores + 2 * scores.n_features),
+            f"Comparing {n_keys:,} samples",
+            "Use a sample_key with fewer values, or fewer terms.",
         )
-        self._centre, self._kink = pilot.mean(0, dtype=np.float64), kink.astype(np.float64)
-        self._width = pilot.std(0, dtype=np.float64) + 1e-3
-        self.n_cells = np.zeros(n_strata, dtype=np.int64)
-        self._sums = np.zeros((n_terms, n_strata, 3))
-        self._genes = np.zeros((n_strata, n_gene_values))
-        self._histogram = np.zeros((n_terms, len(self.groups), _N_BINS), dtype=np.int32)
+        self._centre, kink = bins.centre, scores.kink.astype(np.float64)
+        self.n_cells = np.zeros(n_keys, dtype=np.int64)
+        self.sums = np.zeros((n_scores, n_keys, 3))
+        self.features = np.zeros((2, n_keys, scores.n_features))
+        self.histogram = np.zeros((n_scores, _N_BINS), dtype=np.int32)
+        for rows, values, features in scores.read(cells, positions):
+            own = slot[rows]
+            _add(np.ascontiguousarray(values.T, np.float32), own, *bins, kink, self.sums, self.histogram)
+            self.n_cells += np.bincount(own, minlength=n_keys)
+            if isinstance(features, np.ndarray):
+                _add_dense(features.T, own, self.features)
+            else:
+                _add_sparse(features.indptr, features.indices, features.data, own, self.features)
 
-    def add(self, stratum: np.ndarray, activity: np.ndarray, genes: sp.csr_matrix | np.ndarray) -> None:
-        """Count these cells in; both matrices have a row for each."""
-        fixed = self._slot[stratum], self._centre, self._width, self._kink
-        _add(np.ascontiguousarray(activity.T), stratum, *fixed, self._sums, self._histogram)
-        present, row, counts = np.unique(stratum, return_inverse=True, return_counts=True)
-        sums = sp.csr_matrix((np.ones(len(row)), (row, np.arange(len(row))))) @ genes
-        self._genes[present] += sums.toarray() if sp.issparse(sums) else sums
-        self.n_cells[present] += counts
+    def without(self, part: "Tally") -> Self:
+        """The tally of the cells that are not in `part`."""
+        rest, at = copy(self), np.searchsorted(self.keys, part.keys)
+        rest.n_cells, rest.sums, rest.features = self.n_cells.copy(), self.sums.copy(), self.features.copy()
+        rest.n_cells[at] -= part.n_cells
+        rest.sums[:, at] -= part.sums
+        rest.features[:, at] -= part.features
+        rest.histogram = self.histogram - part.histogram
+        return rest
 
-    def side(self, replicates: dict[int, np.ndarray]) -> Side:
-        """The means of each replicate, given as the strata that it pools."""
-        n_cells = np.array([self.n_cells[strata].sum() for strata in replicates.values()])[:, None]
-        sums = np.stack([self._sums[:, strata].sum(1).T for strata in replicates.values()], axis=1)
-        mean, square, above = sums / n_cells
-        spread = (square - mean**2).clip(min=0) * n_cells / (n_cells - 1)
-        genes = np.stack([self._genes[strata].sum(0) for strata in replicates.values()]) / n_cells
-        return Side(np.array(list(replicates)), n_cells, mean + self._centre, spread, above, genes)
+    def means(self, keys: np.ndarray) -> Means:
+        at = np.searchsorted(self.keys, keys)
+        n_cells = self.n_cells[at, None]
+        (mean, square, above), features = self.sums[:, at].T / n_cells, self.features[:, at] / n_cells
+        spreads = [(b - a**2).clip(min=0) * n_cells / (n_cells - 1) for a, b in ((mean, square), features)]
+        return Means(mean + self._centre, spreads[0], above, features[0], spreads[1])
 
-    def auroc(self, group: int, reference: int | None) -> np.ndarray:
-        """The chance that a cell of the group is above one of the reference; cells in one bin are tied."""
-        own = self._histogram[:, np.searchsorted(self.groups, group)]
-        if reference is None:
-            other = self._histogram.sum(1) - own
-        else:
-            other = self._histogram[:, np.searchsorted(self.groups, reference)]
-        return np.einsum("tb,tb->t", own, other.cumsum(1) - other / 2) / own.sum(1) / other.sum(1)
+    def auroc(self, other: "Tally") -> np.ndarray:
+        """The chance that one of these cells is above one of the other's; cells in one bin are tied."""
+        return _auroc(self.histogram, other.histogram)
 
 
 @kernel
 def _add(
-    activity: np.ndarray,
-    stratum: np.ndarray,
+    scores: np.ndarray,
     slot: np.ndarray,
     centre: np.ndarray,
     width: np.ndarray,
@@ -84,12 +118,42 @@ def _add(
     sums: np.ndarray,
     histogram: np.ndarray,
 ) -> None:
-    for term in range(len(activity)):
-        for cell in range(len(stratum)):
-            value = activity[term, cell] - centre[term]
-            sums[term, stratum[cell], 0] += value
-            sums[term, stratum[cell], 1] += value * value
-            sums[term, stratum[cell], 2] += max(activity[term, cell] - kink[term], 0.0)
+    for score in range(len(scores)):
+        for cell in range(len(slot)):
+            value = scores[score, cell] - centre[score]
+            sums[score, slot[cell], 0] += value
+            sums[score, slot[cell], 1] += value * value
+            sums[score, slot[cell], 2] += max(scores[score, cell] - kink[score], 0.0)
             # Bins widen away from the centre, so that they cover every value.
-            place = int((1 + value / (width[term] + abs(value))) * (_N_BINS / 2))
-            histogram[term, slot[cell], min(max(place, 0), _N_BINS - 1)] += 1
+            place = int((1 + value / (width[score] + abs(value))) * (_N_BINS / 2))
+            histogram[score, min(max(place, 0), _N_BINS - 1)] += 1
+
+
+@kernel
+def _add_sparse(
+    indptr: np.ndarray, feature: np.ndarray, values: np.ndarray, slot: np.ndarray, sums: np.ndarray
+) -> None:
+    for cell in range(len(slot)):
+        for at in range(indptr[cell], indptr[cell + 1]):
+            sums[0, slot[cell], feature[at]] += values[at]
+            sums[1, slot[cell], feature[at]] += float(values[at]) ** 2
+
+
+@kernel
+def _add_dense(values: np.ndarray, slot: np.ndarray, sums: np.ndarray) -> None:
+    for cell in range(len(slot)):
+        for feature in range(len(values)):
+            sums[0, slot[cell], feature] += values[feature, cell]
+            sums[1, slot[cell], feature] += float(values[feature, cell]) ** 2
+
+
+@kernel
+def _auroc(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    result = np.zeros(len(own))
+    for score in range(len(own)):
+        below = n_own = 0.0
+        for place in range(_N_BINS):
+            result[score] += own[score, place] * (below + other[score, place] / 2)
+            below, n_own = below + other[score, place], n_own + own[score, place]
+        result[score] /= below * n_own
+    return result

@@ -1,53 +1,57 @@
 """The tables of one comparison: its terms, and their genes."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from scipy.special import ndtr, ndtri
 from scipy.stats import false_discovery_control
 
-from networkvi.explain._difference import between_cells, between_samples
-from networkvi.explain._enrichment import enrichment
+from networkvi.data import Cells
+from networkvi.explain._comparisons import Compared, compare
+from networkvi.explain._design import Design
+from networkvi.explain._gene_sets import GeneSets
 from networkvi.explain._network import Network
 from networkvi.explain._redundancy import representatives
-from networkvi.explain._tally import Side
+from networkvi.explain._standing_out import Genes, normal_score, smallest, standing_out
+from networkvi.explain._streams import ModelTerms
+from networkvi.infer import Fitted, Reading
 
 _ALPHA = 0.05
 _N_TOP_GENES = 5
 
 
 class Comparison:
-    """A group against its reference. Every replicate has the same weight in its side's means."""
+    """A comparison of terms, with the genes behind them."""
 
-    def __init__(self, network: Network, first: Side, second: Side, auroc: np.ndarray) -> None:
-        self.network, self.first, self.second, self.auroc = network, first, second, auroc
-        self.effect = first.activity.mean(0) - second.activity.mean(0)
-        self.change, self._learned_change = np.split(first.genes.mean(0) - second.genes.mean(0), 2)
-        # Matched on the higher mean, strongly induced genes would be compared only with each other.
-        self.level = np.split(np.minimum(first.genes.mean(0), second.genes.mean(0)), 2)[0]
+    def __init__(self, network: Network | GeneSets, compared: Compared) -> None:
+        self.network, self.compared, self.effect = network, compared, compared.estimate.effect
+        self._weights, means = compared.contrast.weights, compared.means
+        self.change, self._learned_change = np.split(self._weights @ means.features @ network.readings, 2)
 
     @cached_property
     def contributions(self) -> sp.csr_matrix:
         """Terms × genes."""
-        above_kink = self.first.above_kink.mean(0) - self.second.above_kink.mean(0)
-        return self.network.contributions(self._learned_change, self.effect, above_kink)
+        means = self.compared.means
+        effect, above_kink = self._weights @ means.scores, self._weights @ means.above_kink
+        return self.network.contributions(self._learned_change, effect, above_kink)
 
     def terms(self) -> pd.DataFrame:
         """Every term with its tests, from the strongest rise to the strongest fall."""
-        wiring, members, sign = self.network.wiring, self.network.members, np.sign(self.effect)
-        test = between_samples if len(self.first.samples) > 1 else between_cells
-        differs = test(self.first, self.second)
-        rise, fall = (enrichment(members, way * self.change, self.level) for way in (1, -1))
-        excess = np.where(sign > 0, rise, fall)
-        stands_out = 2 * ndtr(-excess)
+        wiring, first, sign = self.network.wiring, self.compared.estimate, np.sign(self.effect)
+        differs, against_rest = first.pvalues(), self.compared.design.is_against_rest
+        stands_out, test = standing_out(
+            self.network.members, self.contributions, self._genes(), first, against_rest=against_rest
+        )
+        excess = normal_score(stands_out)
         # The larger p-value is a valid test of the claim that both null hypotheses are false.
         pval = np.maximum(differs, stands_out)
         padj = false_discovery_control(pval)
         is_hit = padj < _ALPHA
         # The first test grows without bound with the cells, so it may add little more than the second does.
-        evidence = excess + np.minimum(-ndtri(differs / 2), excess + 1)
+        evidence = excess + np.minimum(normal_score(differs), excess + 1)
         # Among hits the size of the effect counts too, which puts a process before its diluted ancestors.
         strength = np.where(is_hit, np.abs(self.effect) * excess, evidence)
         order = np.lexsort((-self.effect, -sign * strength, -sign * is_hit))
@@ -56,7 +60,7 @@ class Comparison:
             "term": wiring.term_ids,
             "name": wiring.term_names,
             "effect": self.effect,
-            "auroc": self.auroc,
+            "auroc": self.compared.auroc,
             "pval": pval,
             "padj": padj,
             "top_genes": self._top_genes(sign),
@@ -68,6 +72,9 @@ class Comparison:
             "pval_difference": differs,
             "pval_enrichment": stands_out,
             "gain": self._gain(),
+            **first.interval(),
+            "test": test,
+            "design": str(self.compared.contrast),
         }
         return pd.DataFrame(columns).iloc[order]
 
@@ -81,18 +88,49 @@ class Comparison:
         table = pd.DataFrame(columns | {"effect": self.change[gene], "share": share})
         return table.iloc[np.lexsort((-share, row))]
 
+    def _genes(self) -> Genes:
+        means, readings, n_genes = self.compared.means, self.network.readings, len(self.change)
+        is_high = self.compared.contrast.x > self.compared.contrast.x.mean()
+        sides = [(means.features[side].mean(0) @ readings)[:n_genes] for side in (is_high, ~is_high)]
+        variance = sum(means.feature_spread[side].mean(0) for side in (is_high, ~is_high)) / 2
+        sd = np.sqrt(variance @ readings.power(2))[:n_genes] + 1e-6
+        # Matched on the higher mean, strongly induced genes would be compared only with each other.
+        return Genes(self.change, np.minimum(*sides), sd)
+
     def _top_genes(self, sign: np.ndarray) -> list[str]:
-        parts, names, listed = self.contributions, self.network.wiring.gene_names, []
-        for term, way in enumerate(sign):
-            row = slice(parts.indptr[term], parts.indptr[term + 1])
-            push = way * parts.data[row]
-            top = np.argsort(-push, kind="stable")[:_N_TOP_GENES]
-            listed.append(", ".join(names[parts.indices[row][top[push[top] > 0]]]))
-        return listed
+        parts, names = self.contributions, self.network.wiring.gene_names
+        push = np.append(np.repeat(sign, np.diff(parts.indptr)) * parts.data, 0)
+        top = smallest(parts.indptr, -push, _N_TOP_GENES)
+        rows = zip(
+            names[np.append(parts.indices, 0)[top]].tolist(), (push[top] > 0).sum(1).tolist(), strict=True
+        )
+        return [", ".join(genes[:n]) for genes, n in rows]
 
     def _gain(self) -> np.ndarray:
         """How much better a term tells the groups apart than its best child; NaN for a leaf."""
         parent, child = self.network.from_children.nonzero()
-        apart, best = np.abs(self.auroc - 0.5), np.full(len(self.auroc), np.nan)
+        apart = np.abs(self.compared.auroc - 0.5)
+        best = np.full(len(apart), np.nan)
         np.fmax.at(best, parent, apart[child])
         return apart - best
+
+
+def term_comparisons(
+    stream: ModelTerms | GeneSets,
+    design: Design,
+    *,
+    strict: bool,
+    match_depth: bool = True,
+    moderated: bool = True,
+) -> Iterator[tuple[dict[str, Any], Comparison]]:
+    """Each comparison that has enough cells. Any other is an error if `strict`, and else a warning."""
+    options = {"match_depth": match_depth, "moderated": moderated, "imputes": stream.reading.denoised}
+    for keys, compared in compare(stream, design, strict=strict, **options):
+        yield keys, Comparison(stream.network, compared)
+
+
+def comparisons(
+    fitted: Fitted, cells: Cells, reading: Reading, design: Design, *, strict: bool
+) -> Iterator[tuple[dict[str, Any], Comparison]]:
+    """:func:`term_comparisons` of the model's own terms."""
+    return term_comparisons(ModelTerms(fitted, cells, reading), design, strict=strict)

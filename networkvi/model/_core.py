@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import scvi
 from scvi.model.base import ArchesMixin, BaseModelClass, VAEMixin
 
 from networkvi.data import Cells, Data, Loader, Stamp
+from networkvi.explain import Design
 from networkvi.infer import Fitted, Manager, chunk_size
 from networkvi.module import NetworkVAE
 from networkvi.prior import Wirings
@@ -72,6 +73,10 @@ class Core(VAEMixin, ArchesMixin, BaseModelClass):
         cells = self._cells(adata)
         cells.warn_of_covariates()
         return cells
+
+    def _design(self, data: Data, *arguments: Any, **options: Any) -> Design:
+        """A user's design, in which the columns that the model takes as categories are categories."""
+        return Design.of(data, *arguments, categorical=self._fitted.layout.categorical_keys, **options)
 
     def _validate_anndata(self, adata: Data | None = None, copy_if_view: bool = True) -> Data:
         if adata is None and self._adata is None:

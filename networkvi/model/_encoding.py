@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from anndata import AnnData
 
+from networkvi import explain
 from networkvi.data import Data
 from networkvi.infer import Batches, Names, Out, Reading, posterior, term_activity
 from networkvi.model._core import Core
 from networkvi.module import Minibatch
+from networkvi.prior import Collection
 
 
 class EncodingMixin(Core):
@@ -66,6 +68,8 @@ class EncodingMixin(Core):
         transform_batch: Batches = None,
         batch_size: int | None = None,
         out: Out = None,
+        prior: Collection | None = None,
+        all_genes: bool = False,
     ) -> AnnData:
         """Each term's activity in each cell, in standard deviations of the reference cells.
 
@@ -91,6 +95,8 @@ class EncodingMixin(Core):
             Cells in a chunk.
         out
             A .npy file to write the values to; the result then reads them from disk.
+        prior, all_genes
+            As in :meth:`differential_terms`.
 
         Returns
         -------
@@ -99,4 +105,8 @@ class EncodingMixin(Core):
         """
         reading = Reading.of(self._fitted, modality, denoised, transform_batch)
         cells = self._encodable(adata) if denoised else self._cells(adata)
+        if prior is not None or all_genes:
+            stream = explain.term_stream(self._fitted, cells, self._adata, reading, prior, all_genes)
+            if isinstance(stream, explain.GeneSets):
+                return stream.activity(cells.positions(indices), terms, out)
         return term_activity(self._fitted, cells, reading, cells.positions(indices), terms, batch_size, out)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from networkvi import compat
+from networkvi import compat, explain
 from networkvi.data import Data, Stamp, registration_of
 from networkvi.infer import Fitted
 from networkvi.model._attribution import AttributionMixin
@@ -133,6 +133,7 @@ class NETWORKVI(
                 stacklevel=3,
             )
         module = self._module_cls(wirings, architecture, registration.layout.covariates).eval()
-        self._hold(Fitted(module, registration.layout, wirings), adata)
+        fitted = Fitted(module, registration.layout, wirings)
+        self._hold(explain.with_all_genes(fitted, adata, prior, gene_table), adata)
         self._measured = Stamp.of(adata), registration.measured
         self._fitted.calibrate(self._cells(None), registration.measured)

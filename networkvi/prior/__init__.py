@@ -1,5 +1,6 @@
 """Prior knowledge: ontologies, gene names, and how features attach to them."""
 
+from networkvi.prior._default import default_prior
 from networkvi.prior._download import download as download
 from networkvi.prior._gene_sets import from_edges, read_gmt, read_reactome
 from networkvi.prior._genes import GeneTable, read_genes
@@ -7,6 +8,7 @@ from networkvi.prior._go import gene_ontology, read_go
 from networkvi.prior._interactions import Domains, Interactions, read_interactions, read_string, read_tads
 from networkvi.prior._peaks import PEAK, PeakAnnotation, read_peak_annotation
 from networkvi.prior._prior import Prior
+from networkvi.prior._weighted import Collection, WeightedSets, read_collection, weighted_sets
 from networkvi.prior._wire import wire
 from networkvi.prior._wiring import Wiring
 from networkvi.prior._wirings import Wirings, by_modality, wire_all

@@ -57,6 +57,32 @@ def model(adata, prior):
 
 
 @pytest.fixture(scope="session")
+def study():
+    """Twelve donors with two kinds of cell, of which cases have more of kind a.
+
+    Cases raise leaf0, and leaf5 in kind a alone. Batch 2, which has most of the cases, raises leaf10. Age
+    raises leaf15.
+    """
+    rng, donor = np.random.default_rng(2), np.arange(960) // 80
+    about = {
+        "donor": [f"d{at}" for at in range(12)],
+        "status": np.repeat(["case", "control"], 6),
+        "batch": ["2"] * 5 + ["1"] * 6 + ["2"],
+        "age": rng.permutation(np.arange(20, 80, 5)),
+    }
+    obs = pd.DataFrame(about).iloc[donor].set_axis([f"c{at}" for at in range(960)])
+    obs["kind"] = np.where(
+        np.arange(960) % 80 < np.where(obs["status"] == "case", 55, 30) + donor % 3, "a", "b"
+    )
+    rates = rng.lognormal(0, 0.6, len(GENES)) * rng.lognormal(0, 0.1, (12, len(GENES)))[donor]
+    rates[obs["status"] == "case", :10] *= 2
+    rates[(obs["status"] == "case") & (obs["kind"] == "a"), 50:60] *= 2
+    rates[obs["batch"] == "2", 100:110] *= 2
+    rates[:, 150:160] *= obs[["age"]].to_numpy() / 50
+    return AnnData(sp.csr_matrix(rng.poisson(rates).astype(np.float32)), obs, pd.DataFrame(index=GENES))
+
+
+@pytest.fixture(scope="session")
 def mosaic(adata):
     """Three modalities, each missing from some cells; treated cells lack protein more often."""
     rng, cell = np.random.default_rng(1), np.arange(adata.n_obs)

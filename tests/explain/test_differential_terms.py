@@ -60,7 +60,6 @@ def test_samples_are_the_replicates_and_pairs_are_detected(model, adata, paired)
     data, rng = adata.copy(), np.random.default_rng(0)
     obs = data.obs
     sample = obs["donor"].astype(str) + obs["condition"].astype(str)
-    # Samples must vary more than their cells explain, or the floor on the variance takes over.
     counts = data.X.toarray()
     counts[:, 50:60] *= rng.integers(1, 9, 12)[pd.factorize(sample)[0], None]
     data.X, obs["sample"] = counts, obs["donor"] if paired else sample
@@ -71,8 +70,9 @@ def test_samples_are_the_replicates_and_pairs_are_detected(model, adata, paired)
         .mean()
     )
     a, b = means["treated"], means["control"]
-    expected = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b, equal_var=False)
-    row = by_term(model.differential_terms("condition", "treated", adata=data, sample_key="sample"), "leaf5")
+    expected = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b)
+    options = {"adata": data, "sample_key": "sample", "moderated": False, "match_depth": False}
+    row = by_term(model.differential_terms("condition", "treated", **options), "leaf5")
     assert row["pval_difference"] == pytest.approx(expected.pvalue, rel=1e-3)
     assert row["effect"] == pytest.approx(a.mean() - b.mean(), abs=1e-4)
 
@@ -116,7 +116,9 @@ def test_cells_without_the_modality_count_only_when_denoised(rich, modality, den
     terms = rich.get_term_activity(modality=modality, denoised=denoised)
     assert np.isnan(terms.X).any() != denoised
     means = terms.to_df().groupby(terms.obs["condition"], observed=True).mean()
-    table = rich.differential_terms("condition", "treated", modality=modality, denoised=denoised)
+    table = rich.differential_terms(
+        "condition", "treated", modality=modality, denoised=denoised, match_depth=False
+    )
     assert_allclose(by_term(table, means.columns)["effect"], means.diff().iloc[1], atol=1e-4)
 
 
@@ -142,7 +144,7 @@ def test_term_genes_give_log_fold_changes_and_shares(model, adata):
     counts, treated = adata.to_df(), adata.obs["condition"] == "treated"
     depth = float(model.module.encoders["rna"].scaler.depth)
     logged = np.log1p(counts.div(counts.sum(axis=1), axis=0) * depth)
-    table = model.get_term_genes(["leaf10", "root"], "condition", "treated")
+    table = model.get_term_genes(["leaf10", "root"], "condition", "treated", match_depth=False)
     assert table.groupby("term").size().to_dict() == {"leaf10": 10, "root": 300}
     assert_allclose(
         table["effect"], (logged[treated].mean() - logged[~treated].mean())[table["gene"]], atol=1e-4

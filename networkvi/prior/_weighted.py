@@ -1,0 +1,134 @@
+"""Any collection of gene sets as one matrix of signed weights, for scoring without a network."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from networkvi._messages import listed
+from networkvi.prior._gene_sets import _MEMBERS, _SETS, from_edges, read_gmt
+from networkvi.prior._prior import Prior
+from networkvi.prior._text import PathLike, file_stem, first_of, label, numbers, read_table, require_values
+from networkvi.prior._wire import wire
+from networkvi.prior._wiring import Wiring
+
+Collection: TypeAlias = Prior | Mapping[str, Iterable[str]] | pd.DataFrame | PathLike
+
+_WEIGHTS = ("weight", "mor")
+_MIN_TARGETS = 5
+
+
+@dataclass(frozen=True)
+class WeightedSets:
+    """Terms over the genes of some features. Genes under no term are kept, as the background of a test."""
+
+    source: str
+    release: str
+    term_ids: np.ndarray
+    term_names: np.ndarray
+    term_folded: np.ndarray
+    gene_names: np.ndarray
+    links: sp.csr_matrix  # genes × features
+    weights: sp.csr_matrix  # terms × genes
+    children: sp.csr_matrix  # terms × terms
+
+    @property
+    def term_n_genes(self) -> np.ndarray:
+        return np.diff(self.weights.indptr).astype(np.int64)
+
+    @classmethod
+    def of(cls, wiring: Wiring) -> Self:
+        """A wiring of features that are genes, with a weight of 1 for each gene of a term."""
+        n_genes, n_terms, n_features = len(wiring.gene_ids), len(wiring.term_ids), len(wiring.features)
+        others = np.setdiff1d(np.arange(n_features), wiring.link_feature)
+        gene = np.r_[wiring.link_gene, n_genes + np.arange(len(others))]
+        links = sp.csr_matrix((np.ones(len(gene)), (gene, np.r_[wiring.link_feature, others])))
+        weights = wiring.membership().astype(np.float64)
+        weights.resize(n_terms, links.shape[0])
+        inner = wiring.edge_source >= n_genes
+        edges = wiring.edge_target[inner], wiring.edge_source[inner] - n_genes
+        children = sp.csr_matrix((np.ones(inner.sum()), edges), (n_terms, n_terms))
+        names = np.r_[wiring.gene_names, wiring.features[others]]
+        terms = wiring.term_ids, wiring.term_names, wiring.term_folded
+        return cls(wiring.source, wiring.release, *terms, names, links, weights, children)
+
+
+def weighted_sets(collection: Collection, genes: pd.DataFrame) -> WeightedSets:
+    """A collection on the genes that this `var` describes."""
+    if isinstance(collection, Mapping):
+        return _from_lists(collection, genes)
+    if not isinstance(collection, Prior):
+        collection = read_collection(collection)
+    if isinstance(collection, Prior):
+        return WeightedSets.of(wire(genes, "rna", collection))
+    return _from_weights(collection, genes)
+
+
+def read_collection(given: pd.DataFrame | PathLike) -> Prior | pd.DataFrame:
+    """A GMT file or a table of edges; or, if the table has weights, its `source`, `target` and `weight`."""
+    if not isinstance(given, pd.DataFrame | str | Path):
+        raise TypeError(
+            f"prior is a {type(given).__name__}: pass a Prior, a dict of gene lists, a table with source, "
+            "target and weight, or the file of a table or of GMT sets."
+        )
+    if not isinstance(given, pd.DataFrame) and ".gmt" in map(str.lower, Path(given).suffixes):
+        return read_gmt(given)
+    table = read_table(
+        given,
+        lambda h: {"child", "parent"} <= h or bool(first_of(_SETS, h) and first_of(_MEMBERS, h)),
+        "a header with source, target and weight, or term and gene",
+    )
+    source, target, weight = (first_of(names, table) for names in (_SETS, _MEMBERS, _WEIGHTS))
+    if source is None or target is None or weight is None:
+        return from_edges(given)
+    require_values(table, [source, target, weight], label(given))
+    weights = numbers(table[weight], label(given))
+    edges = pd.DataFrame({"source": table[source], "target": table[target], "weight": weights})
+    edges.attrs["name"] = file_stem(given, given.attrs.get("name", "") if hasattr(given, "attrs") else "")
+    return edges
+
+
+def _from_lists(lists: Mapping[str, Iterable[str]], genes: pd.DataFrame) -> WeightedSets:
+    for name, members in lists.items():
+        if isinstance(members, str | Mapping) or not isinstance(members, Iterable):
+            raise TypeError(
+                f"prior[{name!r}] is a {type(members).__name__}: give each name a list of genes. Weights go "
+                "in a table with source, target and weight."
+            )
+    pairs = [(str(name), gene) for name, members in lists.items() for gene in members]
+    if not pairs:
+        raise ValueError("prior holds no gene: give each name a list of genes.")
+    sets = weighted_sets(from_edges(pd.DataFrame(pairs, columns=["term", "gene"]), min_genes=2), genes)
+    if lost := sorted({str(name).strip() for name in lists} - set(sets.term_ids)):
+        warnings.warn(f"Left out the lists with under 2 genes in the data: {listed(lost)}.", stacklevel=2)
+    return sets
+
+
+def _from_weights(edges: pd.DataFrame, genes: pd.DataFrame) -> WeightedSets:
+    # With each target as a term of its own, the wiring tells which gene a name stands for.
+    names = pd.Index(edges["target"].unique())
+    own = pd.DataFrame({"term": [f"target {at}" for at in range(len(names))], "gene": names})
+    targets = WeightedSets.of(wire(genes, "rna", from_edges(own, min_genes=1)))
+    row = pd.Index(targets.term_ids).get_indexer(own["term"])[names.get_indexer(edges["target"])]
+    found = edges[row >= 0].assign(gene=targets.weights.indices[targets.weights.indptr[row[row >= 0]]])
+    found = found.groupby(["source", "gene"], as_index=False)["weight"].mean().query("weight != 0")
+    sizes = found.groupby("source")["gene"].transform("size")
+    if found.empty or sizes.max() < 2:
+        raise ValueError("No source of the table has 2 targets in the data with a weight other than 0.")
+    found = found[sizes >= (_MIN_TARGETS if sizes.max() >= _MIN_TARGETS else 2)]
+    term, ids = pd.factorize(found["source"])
+    ids, n_terms = ids.to_numpy(object), len(ids)
+    return replace(
+        targets,
+        source=edges.attrs.get("name") or "Custom prior",
+        term_ids=ids,
+        term_names=ids,
+        term_folded=np.full(n_terms, "", dtype=object),
+        weights=sp.csr_matrix((found["weight"], (term, found["gene"])), (n_terms, len(targets.gene_names))),
+        children=sp.csr_matrix((n_terms, n_terms)),
+    )
