@@ -43,6 +43,15 @@ class Fit(NamedTuple):
     df: int
     log_det: float
 
+    @property
+    def unscaled(self) -> float:
+        """The variance of the effect, for a residual variance of 1."""
+        return np.square(self.weights / self.root.clip(min=1e-9)).sum()
+
+    def residual_squares(self, rotated: np.ndarray) -> np.ndarray:
+        values = self.root[:, None] * rotated
+        return np.square(values - self.basis @ (self.basis.T @ values)).sum(0)
+
 
 class Contrast:
     """The slope along `x`; with several levels, that of level `at` less the mean of the others' slopes.
@@ -77,9 +86,14 @@ class Contrast:
             self.df = paired.df + (fit.df - paired.df) * alone
 
     @property
+    def _typical(self) -> Fit:
+        """Where there is a choice, the fit in which samples vary about as much as their replicates."""
+        return self.fits[len(self.fits) // 3]
+
+    @property
     def weights(self) -> np.ndarray:
-        """Each replicate's weight in the effect, at a middling correlation where there is a choice."""
-        return self.unrotated(self.fits[len(self.fits) // 3].weights)
+        """Each replicate's weight in the effect."""
+        return self.unrotated(self._typical.weights)
 
     def rotated(self, values: np.ndarray) -> np.ndarray:
         """Replicates × anything, in the directions in which the replicates are independent."""
@@ -98,10 +112,16 @@ class Contrast:
             wanted += [slope / scale] + [0] * (blocks[-1].shape[1] - 1)
         return block_diag(*blocks), np.array(wanted)
 
+    def null_variance(self, values: np.ndarray) -> np.ndarray:
+        """Each column's variance between replicates, if the contrast is taken to be zero."""
+        fit, rotated = self._typical, self.rotated(values)
+        effect = np.square(fit.weights @ rotated) / fit.unscaled
+        return (fit.residual_squares(rotated) + effect) / (fit.df + 1)
+
     def adjusted(self, values: np.ndarray) -> np.ndarray:
         """Replicates × scores, less what the covariates explain. Each level keeps its mean."""
         matrix, wanted = self.columns()
-        root = self.fits[len(self.fits) // 3].root[:, None]
+        root = self._typical.root[:, None]
         fitted = np.linalg.pinv(root * self.rotated(matrix), _TOLERANCE) @ (root * self.rotated(values))
         is_covariate = (wanted == 0) & (np.roll(wanted, 1) == 0)
         return values - matrix[:, is_covariate] @ fitted[is_covariate]

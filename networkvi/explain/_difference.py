@@ -42,10 +42,10 @@ def estimate(
     if contrast.of_cells:
         return _between_cells(contrast, means, noise)
     rotated, fits = contrast.rotated(means), contrast.fits
-    squares = np.stack([_residual_squares(fit.root[:, None] * rotated, fit.basis) for fit in fits])
+    squares = np.stack([fit.residual_squares(rotated) + _MIN_VARIANCE for fit in fits])
     # For each score, the size of the samples' random effect is that of the greatest restricted likelihood.
     best = (fits[0].df * np.log(squares) + np.array([[fit.log_det] for fit in fits])).argmin(0)
-    unscaled = np.array([np.square(fit.weights / fit.root.clip(min=1e-9)).sum() / fit.df for fit in fits])
+    unscaled = np.array([fit.unscaled / fit.df for fit in fits])
     variance = squares[best, np.arange(len(best))] * unscaled[best]
     weights = contrast.unrotated(np.stack([fit.weights for fit in fits], axis=1))[:, best]
     df = contrast.df
@@ -57,10 +57,6 @@ def estimate(
     return Estimate((weights * means).sum(0), np.sqrt(variance), np.full(len(best), df))
 
 
-def _residual_squares(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    return np.square(values - basis @ (basis.T @ values)).sum(0) + _MIN_VARIANCE
-
-
 def _between_cells(contrast: Contrast, means: np.ndarray, noise: np.ndarray) -> Estimate:
     """With cells as replicates: the more cautious of Welch's and Student's tests.
 
@@ -70,10 +66,7 @@ def _between_cells(contrast: Contrast, means: np.ndarray, noise: np.ndarray) -> 
     (fit,), n_cells = contrast.fits, contrast.n_cells[:, None]
     effect, parts = fit.weights @ means, np.square(fit.weights)[:, None] * noise
     welch = Estimate(effect, np.sqrt(parts.sum(0)), parts.sum(0) ** 2 / (parts**2 / (n_cells - 1)).sum(0))
-    squares = (noise * n_cells * (n_cells - 1)).sum(0) + _residual_squares(
-        fit.root[:, None] * means, fit.basis
-    )
-    pooled = squares / fit.df * np.square(fit.weights / fit.root).sum()
+    pooled = ((noise * n_cells * (n_cells - 1)).sum(0) + fit.residual_squares(means)) / fit.df * fit.unscaled
     student = Estimate(effect, np.sqrt(pooled), np.full(len(effect), float(fit.df)))
     p, q = welch.pvalues(), student.pvalues()
     is_welch = np.where(p == q, welch.error > student.error, p > q)

@@ -2,11 +2,14 @@
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import ndtri, softmax
+from scipy.special import gammaln, ndtri, softmax
 from scipy.stats import rankdata
+
+from networkvi._jit import kernel
 
 _GENES_PER_BIN = 100
 _MAX_BINS = 30
+_N_FEW = np.array([2, 3, 5, 8])
 _TILTS = np.geomspace(1e-3, 1e2, 120)
 
 
@@ -73,3 +76,42 @@ def _score(total: np.ndarray, k0: np.ndarray, k1: np.ndarray, k2: np.ndarray) ->
     score = w + np.log(u / w) / w
     share = ((total - k1[:, 0]) / (k1[:, 1] - k1[:, 0]).clip(min=1e-300)).clip(0, 1)
     return np.where(k1[:, 1] > 0, score[:, 0] + share * (score[:, 1] - score[:, 0]), 0)
+
+
+def few_genes(members: sp.csr_matrix, size: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """A bound on the chance that a random set has its 2, 3, 5 or 8 strongest genes as high up as a term has.
+
+    Genes are ranked by `size` against those of their bin, so that expression alone lifts none.
+    """
+    scores = np.zeros(len(size))
+    for each in range(bins.max() + 1):
+        own = size[bins == each]
+        low, middle, high = np.quantile(own, [0.1, 0.5, 0.9])
+        scores[bins == each] = (own - middle) / (high - low + 0.5 * size.std() + 1e-12)
+    scores[size <= 0] = -np.inf
+    rank = len(size) - np.searchsorted(np.sort(scores), scores)
+    top = smallest(members.indptr, rank[members.indices].astype(np.float64), _N_FEW[-1])[:, _N_FEW - 1]
+    n_genes, ranks = np.diff(members.indptr)[:, None].clip(min=_N_FEW), rank[members.indices[top]]
+    chance = _log_choose(n_genes) + _log_choose(ranks.clip(min=_N_FEW)) - _log_choose(len(size))
+    return (len(_N_FEW) * np.exp(np.where(top >= 0, chance, 0).min(1))).clip(max=1)
+
+
+def _log_choose(n: np.ndarray | int) -> np.ndarray:
+    return gammaln(n + 1) - gammaln(_N_FEW + 1) - gammaln(n - _N_FEW + 1)
+
+
+@kernel
+def smallest(indptr: np.ndarray, values: np.ndarray, n: int) -> np.ndarray:
+    """For each row of a sparse matrix, the places of its `n` smallest values, in order; then -1."""
+    places = np.full((len(indptr) - 1, n), -1)
+    for row in range(len(places)):
+        best = places[row]
+        for at in range(indptr[row], indptr[row + 1]):
+            slot = n
+            while slot > 0 and (best[slot - 1] < 0 or values[at] < values[best[slot - 1]]):
+                slot -= 1
+                if slot + 1 < n:
+                    best[slot + 1] = best[slot]
+            if slot < n:
+                best[slot] = at
+    return places

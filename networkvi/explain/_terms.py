@@ -12,10 +12,11 @@ from scipy.stats import false_discovery_control
 from networkvi.data import Cells
 from networkvi.explain._comparisons import Compared, compare
 from networkvi.explain._design import Design
+from networkvi.explain._enrichment import smallest
 from networkvi.explain._gene_sets import GeneSets
 from networkvi.explain._network import Network
 from networkvi.explain._redundancy import representatives
-from networkvi.explain._standing_out import Genes, normal_score, smallest, standing_out
+from networkvi.explain._standing_out import standing_out
 from networkvi.explain._streams import ModelTerms
 from networkvi.infer import Fitted, Reading
 
@@ -41,21 +42,16 @@ class Comparison:
     def terms(self) -> pd.DataFrame:
         """Every term with its tests, from the strongest rise to the strongest fall."""
         wiring, first, sign = self.network.wiring, self.compared.estimate, np.sign(self.effect)
-        differs, against_rest = first.pvalues(), self.compared.design.is_against_rest
-        stands_out, test = standing_out(
-            self.network.members, self.contributions, self._genes(), first, against_rest=against_rest
+        differs, to_genes = first.pvalues(), self.network.readings[:, : len(self.change)]
+        stands_out, pval, excess, test, lean = standing_out(
+            self.compared, self.network.members, self.contributions, to_genes
         )
-        excess = normal_score(stands_out)
-        # The larger p-value is a valid test of the claim that both null hypotheses are false.
-        pval = np.maximum(differs, stands_out)
         padj = false_discovery_control(pval)
         is_hit = padj < _ALPHA
-        # The first test grows without bound with the cells, so it may add little more than the second does.
-        evidence = excess + np.minimum(normal_score(differs), excess + 1)
         # Among hits the size of the effect counts too, which puts a process before its diluted ancestors.
-        strength = np.where(is_hit, np.abs(self.effect) * excess, evidence)
-        order = np.lexsort((-self.effect, -sign * strength, -sign * is_hit))
-        leaders = np.lexsort((-np.abs(self.effect), -strength, ~is_hit))
+        strength = np.where(is_hit, self.effect * excess, lean)
+        order = np.lexsort((-self.effect, -strength, -sign * is_hit))
+        leaders = np.lexsort((-np.abs(self.effect), -np.abs(strength), ~is_hit))
         columns = {
             "term": wiring.term_ids,
             "name": wiring.term_names,
@@ -87,15 +83,6 @@ class Comparison:
         columns = {"term": wiring.term_ids[terms][row], "gene": wiring.gene_names[gene]}
         table = pd.DataFrame(columns | {"effect": self.change[gene], "share": share})
         return table.iloc[np.lexsort((-share, row))]
-
-    def _genes(self) -> Genes:
-        means, readings, n_genes = self.compared.means, self.network.readings, len(self.change)
-        is_high = self.compared.contrast.x > self.compared.contrast.x.mean()
-        sides = [(means.features[side].mean(0) @ readings)[:n_genes] for side in (is_high, ~is_high)]
-        variance = sum(means.feature_spread[side].mean(0) for side in (is_high, ~is_high)) / 2
-        sd = np.sqrt(variance @ readings.power(2))[:n_genes] + 1e-6
-        # Matched on the higher mean, strongly induced genes would be compared only with each other.
-        return Genes(self.change, np.minimum(*sides), sd)
 
     def _top_genes(self, sign: np.ndarray) -> list[str]:
         parts, names = self.contributions, self.network.wiring.gene_names

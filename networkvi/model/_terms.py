@@ -93,7 +93,8 @@ class TermsMixin(Core):
             The chance that a cell of the group has a higher activity than one that it is compared with.
             It is not adjusted for covariates, and is NaN for a trend or an interaction.
         `pval`, `padj`
-            The larger of `pval_difference` and `pval_enrichment`; then adjusted over the group's terms.
+            The larger of `pval_difference` and `pval_enrichment`; then adjusted over the group's terms. On a
+            panel with samples, the first test need only pass at 0.05.
         `top_genes`
             The genes that carry most of the effect.
         `representative`

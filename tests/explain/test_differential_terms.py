@@ -1,6 +1,7 @@
 import logging
 
 import anndata as ad
+import mudata
 import numpy as np
 import pandas as pd
 import pytest
@@ -160,3 +161,37 @@ def test_interferon_is_found_in_real_cells_by_an_untrained_model(shared):
     table = nvi.NETWORKVI(kang).differential_terms("condition", "stimulated", sample_key="donor")
     assert table["name"][:10].str.contains("virus|viral|interferon|interleukin|innate immune").sum() >= 9
     assert "regulation of bone mineralization" not in set(table["name"][:50])
+
+
+@pytest.fixture(scope="module")
+def pbmc(shared):
+    data = mudata.read_h5mu(shared / "cells/cite_pbmc10k.h5mu")[::3].copy()
+    nvi.NETWORKVI.setup_mudata(data)
+    return nvi.NETWORKVI(data)
+
+
+def test_the_leading_terms_of_t_cells_are_carried_by_their_markers(pbmc):
+    table = pbmc.differential_terms("cell_type", ["CD4+ T cells", "CD8+ T cells"])
+    rising = table.query("padj < 0.05 and effect > 0")
+    assert rising["effect"].min() >= 0.2 and set(rising["test"]) <= {"gene set", "few genes"}
+    for _, rows in rising.groupby("group"):
+        assert rows["name"][:5].str.contains("T cell|antigen receptor|natural killer").sum() >= 2
+        assert not rows["top_genes"][:10].str.contains("TTN").any()
+    assert not {"DNA recombination", "chromosome organization"} & set(
+        rising.groupby("group").head(20)["name"]
+    )
+
+
+def test_a_panel_of_14_proteins_gives_hits(pbmc):
+    row = pbmc.differential_terms("cell_type", "CD8+ T cells", modality="protein").iloc[0]
+    assert row["padj"] < 1e-6 and row["test"] == "panel" and row["top_genes"].startswith("CD8A")
+
+
+def test_a_paired_panel_gives_hits_until_its_pairs_are_flipped(shared):
+    data = ad.read_h5ad(shared / "cells/rna_zhao2021_panobinostat.h5ad")
+    data.obs["flipped"] = (data.obs["condition"] == "ctrl") ^ data.obs["patient"].isin(["PW030", "PW036"])
+    nvi.NETWORKVI.setup_anndata(data)
+    model = nvi.NETWORKVI(data)
+    table = model.differential_terms("condition", "panobinostat", sample_key="patient")
+    assert (table["padj"] < 0.05).sum() >= 5 and table["design"][0] == "5 samples, paired"
+    assert model.differential_terms("flipped", True, sample_key="patient")["padj"].min() > 0.05

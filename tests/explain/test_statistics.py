@@ -10,9 +10,8 @@ from networkvi.explain._attribution import couple
 from networkvi.explain._contrast import Contrast, Replicates
 from networkvi.explain._design import Design
 from networkvi.explain._difference import estimate
-from networkvi.explain._enrichment import bins_of, enrichment
+from networkvi.explain._enrichment import bins_of, enrichment, few_genes
 from networkvi.explain._redundancy import look_alikes
-from networkvi.explain._standing_out import few_genes
 
 
 def sets(rows, n_genes):
