@@ -12,6 +12,7 @@ from networkvi.model._decoding import DecodingMixin
 from networkvi.model._differential import DifferentialMixin
 from networkvi.model._encoding import EncodingMixin
 from networkvi.model._perturbation import PerturbationMixin
+from networkvi.model._programs import ProgramsMixin
 from networkvi.model._published import PublishedMixin
 from networkvi.model._query import QueryMixin
 from networkvi.model._scvi_tools import ScviToolsMixin
@@ -31,6 +32,7 @@ class NETWORKVI(
     DecodingMixin,
     QueryMixin,
     TermsMixin,
+    ProgramsMixin,
     DifferentialMixin,
     AttributionMixin,
     PerturbationMixin,

@@ -1,0 +1,5 @@
+"""Gene programs and the terms that vary, found with no labels. Internal; use :class:`networkvi.NETWORKVI`."""
+
+from networkvi.programs._discover import discover
+from networkvi.programs._rank import rank_terms
+from networkvi.programs._scoring import Scoring, score

@@ -1,0 +1,159 @@
+"""From cells to named programs and their scores."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from networkvi.data import Cells, Labels, label
+from networkvi.infer import Fitted, evenly
+from networkvi.prior import Wiring
+from networkvi.programs._background import follow
+from networkvi.programs._correlation import correlation, summed
+from networkvi.programs._names import Terms, best_terms, readable, term_features
+from networkvi.programs._residuals import Residuals, one_hot
+from networkvi.programs._scoring import Scoring, scored_obs
+from networkvi.programs._search import Found, cosines, search
+
+STABLE = 0.8
+_N_TOP, _N_LISTED = 10, 50
+
+
+def discover(
+    fitted: Fitted, cells: Cells, positions: np.ndarray, modality: str, within: str | None, naming: Wiring
+) -> AnnData:
+    """The programs of these cells, named from `naming`. See `NETWORKVI.discover_programs`."""
+    groups = None if within is None else Labels.of(cells.data, within)
+    residuals = Residuals(fitted, cells, modality, positions, groups)
+    seeding = fitted.wirings[modality] if len(fitted.wirings[modality].term_ids) else naming
+    found, stability, sd = _search_thrice(residuals, Terms.of(seeding, residuals.features))
+    followed = follow(residuals, found, sd)
+    kept = ~followed.is_odd
+    if not kept.any():
+        warnings.warn(
+            f"No program stands out from the noise of these {len(residuals.positions):,} cells.", stacklevel=3
+        )
+    weights = {name: block[kept].astype(np.float32) for name, block in followed.weights.items()}
+    scoring, scores, lacking = _standardised(residuals, positions, followed.scoring[kept])
+
+    terms = Terms.of(naming, residuals.features)
+    best = best_terms(found.proven[kept], terms)
+    var, annotated = _described(fitted, weights, modality, naming, terms, best)
+    var.insert(4, "variance", (found.weights[kept] ** 2).sum(1) / len(residuals.features))
+    var.insert(5, "stability", stability[kept])
+    var.insert(6, "stable", stability[kept] >= STABLE)
+    var.insert(7, "source", np.where(found.is_grown[kept], "grown", "strong").astype(object))
+    if groups is not None:
+        var["varies_most_in"] = _varies_most_in(scores, groups, positions)
+
+    features = fitted.layout.features
+    uns = {
+        "modality": modality,
+        "prior": naming.source,
+        "release": naming.release,
+        "within": within or "",
+        "features": np.array([name for names in features.values() for name in names], dtype=object),
+        "feature_modality": np.repeat(np.array(list(features), object), list(map(len, features.values()))),
+    }
+    varm = {
+        "weights": np.hstack(list(weights.values())),
+        "annotated": annotated,
+        "scoring": scoring.weights.T.copy(),
+        "offsets": np.column_stack([scoring.offset, scoring.imputed_offset]),
+    }
+    return AnnData(scores, scored_obs(cells, positions, lacking), var, {"networkvi": uns}, varm=varm)
+
+
+def _search_thrice(residuals: Residuals, terms: Terms) -> tuple[Found, np.ndarray, np.ndarray]:
+    """The programs of all cells, how well each comes back in both halves, and the features' spread."""
+    observed, left = summed(residuals, 2)
+
+    def run(parts: slice) -> tuple[Found, np.ndarray]:
+        whole = correlation(*observed[parts])
+        unexplained = correlation(*left[parts]) if left else None
+        return search(whole, unexplained, terms.members, residuals.level), whole.sd
+
+    found, sd = run(slice(0, 2))
+    halves = [run(slice(half, half + 1))[0].weights for half in range(2)]
+    return found, np.minimum(*(cosines(found.weights, half).max(1, initial=0) for half in halves)), sd
+
+
+def _standardised(
+    residuals: Residuals, positions: np.ndarray, weights: np.ndarray
+) -> tuple[Scoring, np.ndarray, np.ndarray]:
+    """A scoring with mean 0 and standard deviation 1 in the searched cells; its scores; the imputed cells."""
+    fitted, cells, zeros = residuals.fitted, residuals.cells, np.zeros(len(weights), dtype=np.float32)
+    raw = Scoring(residuals.modality, weights.T.astype(np.float32), zeros, zeros)
+    scores, lacking = raw.scores(fitted, cells, positions)
+    searched = np.isin(positions, residuals.positions)[:, None]
+    mean, sd = (
+        moment(scores, 0, np.float64, where=searched).astype(np.float32) for moment in (np.mean, np.std)
+    )
+    # The logarithm of a decoded mean is higher than the mean logarithm of its counts.
+    decoded = raw.read(fitted, cells, evenly(residuals.positions, 2048), imputed=True)
+    imputed_mean = np.concatenate([chunk for _, chunk in decoded]).mean(0)
+    scores -= np.where(lacking[:, None], imputed_mean, mean)
+    scores /= sd
+    return Scoring(raw.modality, raw.weights / sd, mean / sd, imputed_mean / sd), scores, lacking
+
+
+def _described(
+    fitted: Fitted,
+    weights: dict[str, np.ndarray],
+    lead: str,
+    naming: Wiring,
+    terms: Terms,
+    best: pd.DataFrame,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each program's name and features, and programs × all features: whether its term lists them."""
+    ids, names = (np.append(column, "")[best["term"]] for column in (terms.ids, terms.names))
+    wirings = {**fitted.wirings, lead: naming}
+    annotated = {name: _listed(wirings[name], ids) for name in weights}
+    shown = {name: readable(wirings[name]) for name in weights}
+
+    def top(name: str, values: np.ndarray, most: int) -> list[str]:
+        order = np.argsort(-values, axis=1, kind="stable")[:, :most]
+        return [", ".join(shown[name][at[row[at] > 0]]) for row, at in zip(values, order, strict=True)]
+
+    own, listed = weights[lead], annotated[lead]
+    names = [name or f"unnamed: {few}" for name, few in zip(names, top(lead, own, 3), strict=True)]
+    # Programs that share a term are told apart by their first genes.
+    repeated = pd.Series(names, dtype=object).duplicated(keep=False)
+    names = [
+        f"{a} ({b})" if twice else a for a, b, twice in zip(names, top(lead, own, 2), repeated, strict=True)
+    ]
+    columns = {
+        "name": names,
+        "term": ids,
+        "padj": best["padj"].to_numpy(),
+        "top_genes": top(lead, own, _N_TOP),
+    }
+    columns |= {
+        "n_genes": (own > 0).sum(1),
+        "added_genes": top(lead, own * (~listed & (ids != "")[:, None]), _N_LISTED),
+        "dropped_genes": top(lead, (listed & (own == 0)).astype(float), _N_LISTED),
+    }
+    columns |= {f"top_{name}": top(name, weights[name], _N_TOP) for name in weights if name != lead}
+    var = pd.DataFrame(
+        columns, index=pd.Index([f"P{at + 1}" for at in range(len(own))], dtype=str, name="program")
+    )
+    text = var.columns.difference(["padj", "n_genes"])
+    return var.astype(dict.fromkeys(text, object)), np.hstack(list(annotated.values()))
+
+
+def _listed(wiring: Wiring, ids: np.ndarray) -> np.ndarray:
+    """These terms × features; all false for a term that the wiring lacks."""
+    rows = pd.Index(wiring.term_ids, dtype=object).get_indexer(pd.Index(ids, dtype=object))
+    listed = np.zeros((len(ids), len(wiring.features)), dtype=bool)
+    listed[rows >= 0] = term_features(wiring)[rows[rows >= 0]].toarray()
+    return listed
+
+
+def _varies_most_in(scores: np.ndarray, groups: Labels, positions: np.ndarray) -> np.ndarray:
+    codes = groups.codes[positions]
+    cells, scores = one_hot(codes[codes >= 0], len(groups.values)).T, scores[codes >= 0]
+    sizes = cells.sum(1).A
+    # The extra cells keep a tiny group from leading by chance.
+    spread = (cells @ scores**2 - (cells @ scores) ** 2 / sizes.clip(min=1)) / (sizes + 10)
+    return np.array([label(value) for value in groups.values], dtype=object)[spread.argmax(0)]

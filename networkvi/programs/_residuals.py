@@ -1,0 +1,151 @@
+"""What is left of one modality's counts once depth, batch and groups are accounted for."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from networkvi._modalities import record
+from networkvi.data import Cells, Labels
+from networkvi.infer import Fitted
+from networkvi.module import Minibatch, depth_free
+
+MAX_FEATURES = 5000
+"""Features that are searched. Their covariance, not the number of cells, sets the memory."""
+MIN_CELLS = 30
+BLOCK = 1024
+_MIN_SEEN = 10
+_THETA = 2.0  # Any value serves, since each feature's residuals are scaled to unit variance afterwards.
+_CLIP = 6.0  # So that one huge count is no program.
+_PRIOR_COUNT = 1.0
+
+
+class Block(NamedTuple):
+    """Some cells that have the modality."""
+
+    rows: np.ndarray
+    batch: Minibatch
+    design: sp.csr_matrix
+    observed: Tensor
+    """Residuals against the levels of each batch and group, cells × searched features."""
+    counts: Tensor
+    mask: Tensor | None
+
+
+class Residuals:
+    """Streams the residuals of these cells. Making it takes one pass, for the features' levels.
+
+    Attributes
+    ----------
+    positions
+        The cells that have the modality, and a group if groups are asked for.
+    features
+        The searched features' places in the model.
+    level
+        Their mean counts.
+    groups
+        Each cell's group; all 0 without groups.
+    """
+
+    def __init__(
+        self, fitted: Fitted, cells: Cells, modality: str, positions: np.ndarray, within: Labels | None
+    ) -> None:
+        self.fitted, self.cells, self.modality, self.kind = fitted, cells, modality, record(modality).inputs
+        groups = np.zeros(len(cells), dtype=np.int64) if within is None else within.codes
+        positions = positions[groups[positions] >= 0]
+        batches = np.unique(cells.codes[:, 0], return_inverse=True)[1]
+        width = len(fitted.layout.features[modality])
+        by_group, by_batch = np.zeros((groups.max() + 1, width)), np.zeros((batches.max() + 1, width))
+        seen, squares, depth = np.zeros(width), np.zeros(width), np.zeros(len(positions))
+        for start in range(0, len(positions), BLOCK):
+            block = positions[start : start + BLOCK]
+            counts = cells.counts(modality, block).astype(np.float64)
+            counts = counts.sign() if self.kind == "seen" else counts
+            depth[start : start + BLOCK] = totals = counts.sum(1).A1
+            by_group += (one_hot(groups[block], len(by_group)).T @ counts).toarray()
+            by_batch += (one_hot(batches[block], len(by_batch)).T @ counts).toarray()
+            seen += counts.getnnz(0)
+            squares += counts.power(2).T @ (1 / totals.clip(min=1))
+        self.positions, self._depth = positions[depth > 0], depth[depth > 0]
+        self.groups, self._batches = groups[self.positions], batches[self.positions]
+        if len(self.positions) < MIN_CELLS:
+            raise ValueError(
+                f"Only {len(self.positions)} of these cells have {modality} counts, and it takes {MIN_CELLS} "
+                "to see what varies: pass more cells, or another modality."
+            )
+
+        total = by_group.sum(0)
+        usable = np.flatnonzero(seen >= min(_MIN_SEEN, len(self.positions) // 4))
+        if len(usable) < 3:
+            raise ValueError(
+                f"Fewer than 3 {modality} features are seen in enough of these cells to compare."
+            )
+        # Past the limit, those are kept that are most overdispersed; for peaks, those most often seen.
+        share = total[usable] / total.sum()
+        merit = seen[usable] if self.kind == "seen" else squares[usable] / share - total[usable]
+        self.features = np.sort(usable[np.argsort(-merit, kind="stable")[:MAX_FEATURES]])
+        self.level = total[self.features] / len(self.positions)
+
+        strata = sp.csr_matrix((self._depth, (self._batches, self.groups)), (len(by_batch), len(by_group)))
+        shares = by_group + _PRIOR_COUNT * total / total.sum() * width / len(by_group) ** 2
+        shares /= shares.sum(1, keepdims=True)
+        factors = (by_batch + _PRIOR_COUNT) / (strata @ shares + _PRIOR_COUNT)
+        self._shares, self._factors = (
+            torch.from_numpy(table[:, self.features]).float() for table in (shares, factors)
+        )
+        self.n_groups = len(by_group)
+        self.design = self._design()
+
+    def _design(self) -> sp.csr_matrix:
+        """Cells × what must make no program: groups, then depth, then the model's covariates."""
+        depth = np.log(self._depth)
+        depth = (depth - depth.mean()) / max(depth.std(), 1e-6)
+        codes = (np.unique(column, return_inverse=True)[1] for column in self.cells.codes[self.positions].T)
+        parts = [one_hot(self.groups, self.n_groups), np.column_stack([depth, depth**2 - 1])]
+        parts += [one_hot(column, column.max() + 1) for column in codes]
+        return sp.hstack([*parts, self.cells.values[self.positions]], format="csr", dtype=np.float32)
+
+    def __iter__(self) -> Iterator[Block]:
+        columns, start = torch.from_numpy(self.features), 0
+        scaler = self.fitted.module.encoders[self.modality].scaler
+        for batch in self.fitted.minibatches(self.cells, self.positions, BLOCK):
+            rows, start = np.arange(start, start + batch.n_cells), start + batch.n_cells
+            part = batch.measured[self.modality]
+            counts = part.counts.to_dense().cpu().index_select(1, columns)
+            mask = None if part.mask is None else part.mask.cpu().index_select(1, columns)
+            if self.kind == "log":
+                values = depth_free(scaler, part)
+                assert isinstance(values, Tensor)
+                observed = (values.T - scaler.mean).cpu().index_select(1, columns)
+            else:
+                means = self._shares[self.groups[rows]].mul_(self._factors[self._batches[rows]])
+                counts = counts.sign() if self.kind == "seen" else counts
+                observed = self._pearson(counts, means, rows, mask)
+            yield Block(rows, batch, self.design[rows], observed, counts, mask)
+
+    @torch.no_grad()
+    def unexplained(self, block: Block) -> Tensor:
+        """The block's residuals against the model's decoded means."""
+        module, batch = self.fitted.module, block.batch
+        z = module.inference(batch)["qzm"]
+        shares = module.decoders[self.modality].expected(z, batch.codes, batch.values)
+        if (mask := batch.measured[self.modality].mask) is not None:
+            shares = shares / (shares * mask).sum(1, keepdim=True)
+        shares = shares.float().cpu().index_select(1, torch.from_numpy(self.features))
+        return self._pearson(block.counts, shares, block.rows, block.mask)
+
+    def _pearson(self, counts: Tensor, shares: Tensor, rows: np.ndarray, mask: Tensor | None) -> Tensor:
+        mean = shares.mul_(torch.from_numpy(self._depth[rows, None]).float()).clamp_(min=1e-8)
+        if self.kind == "seen":
+            mean = mean.neg_().expm1_().neg_()
+        spread = torch.addcmul(mean, mean, mean, value=1 / _THETA).rsqrt_()
+        residuals = mean.neg_().add_(counts).mul_(spread).clamp_(-_CLIP, _CLIP)
+        return residuals if mask is None else residuals.mul_(mask)
+
+
+def one_hot(codes: np.ndarray, n_codes: int) -> sp.csr_matrix:
+    """Cells × codes."""
+    return sp.csr_matrix((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (len(codes), n_codes))

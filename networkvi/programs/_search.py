@@ -1,0 +1,63 @@
+"""One search for strong and weak programs, with none twice."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from networkvi.programs._correlation import Correlation
+from networkvi.programs._strong import members_only, strong_components
+from networkvi.programs._weak import weak_programs
+
+_SAME = 0.5  # The cosine at which two programs' weights count as one program's.
+_MIN_FEATURES = 3
+
+
+class Found(NamedTuple):
+    """Programs × searched features, and the dense components × features that are their background."""
+
+    weights: np.ndarray
+    proven: np.ndarray
+    """The weights of the features that the data alone put in a program. Only they may vouch for a name."""
+    component: np.ndarray
+    """The component that each program is, or -1."""
+    is_grown: np.ndarray
+    components: np.ndarray
+
+
+def search(
+    observed: Correlation, left: Correlation | None, members: sp.csr_matrix, level: np.ndarray
+) -> Found:
+    """The programs in the `observed` correlations, and in those `left` by the model, largest first."""
+    components = strong_components(observed)
+    strength = (components**2).sum(1, keepdims=True)
+    sparse = members_only(components, np.sqrt((1 + 1 / strength) / observed.n))
+    least = _MIN_FEATURES if len(level) > 50 else 2
+    rows: list[tuple[np.ndarray, np.ndarray, int, bool]] = []
+
+    def twin(weights: np.ndarray) -> int | None:
+        alike = cosines(weights[None], np.array([row[0] for row in rows]).reshape(-1, len(level)))[0]
+        return int(alike.argmax()) if alike.max(initial=0) > _SAME else None
+
+    for index in np.argsort(-(sparse**2).sum(1)).tolist():
+        if np.count_nonzero(sparse[index]) >= least and twin(sparse[index]) is None:
+            rows.append((sparse[index], sparse[index], index, False))
+    for weights, proven in [] if left is None else weak_programs(left, members, level):
+        if (same := twin(weights)) is None:
+            alike = cosines(weights[None], components)[0]
+            rows.append((weights, proven, int(alike.argmax()) if alike.max(initial=0) > _SAME else -1, True))
+        elif not rows[same][3] and weights @ weights > 0.5 * rows[same][0] @ rows[same][0]:
+            # The model has left most of this program alone, so here it is seen free of its background.
+            rows[same] = weights, proven, rows[same][2], True
+    rows.sort(key=lambda row: -row[0] @ row[0])
+    weights, proven = (np.array([row[part] for row in rows]).reshape(-1, len(level)) for part in (0, 1))
+    component, is_grown = np.array([row[2] for row in rows], int), np.array([row[3] for row in rows], bool)
+    return Found(weights, proven, component, is_grown, components)
+
+
+def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Rows of `first` × rows of `second`."""
+    first, second = (
+        rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12) for rows in (first, second)
+    )
+    return first @ second.T
