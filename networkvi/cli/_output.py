@@ -12,12 +12,15 @@ ANNOTATED = ("annotated.h5ad", "annotated.h5mu")
 ACTIVITIES = {modality: f"terms_{modality}.h5ad" for modality in MODALITIES}
 MODEL = "model/model.pt"
 TABLE = "differential_terms.csv"
+PROGRAMS, PROGRAM_TABLE = "programs.h5ad", "programs.csv"
 REPORT = "report.html"
 RESULTS = (
     MODEL,
     *ANNOTATED,
     *ACTIVITIES.values(),
     TABLE,
+    PROGRAMS,
+    PROGRAM_TABLE,
     REPORT,  # Last, so that a report means that all is there.
 )
 MANIFEST = "manifest.json"

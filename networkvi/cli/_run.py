@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pandas as pd
 import scvi
+from anndata import AnnData
 from mudata import MuData
 
 from networkvi.cli import _map, _output
@@ -13,6 +14,7 @@ from networkvi.cli._input import Input, open_input
 from networkvi.cli._manifest import describe
 from networkvi.cli._options import Options
 from networkvi.cli._prepare import prepare
+from networkvi.cli._programs import programs_summary, write_programs
 from networkvi.cli._results import CLUSTER, LATENT, UMAP, write_activities, write_annotated, write_table
 from networkvi.model import NETWORKVI
 from networkvi.pl import SIGNIFICANT, representatives
@@ -41,8 +43,9 @@ def run(options: Options, warned: list[str]) -> None:
         model.train(options.max_epochs, devices=devices, checkpoint_dir=checkpoints)
         if folder is None:
             return
-        table = _write_results(model, source, options, folder, warned)
+        table, programs = _write_results(model, source, options, folder, warned)
         folder.publish(about | {"warnings": warned}, checkpoints)
+    print("", programs_summary(programs), sep="\n")
     print(_summary(table, options), end="\n\n")
     if warned:
         print("Warnings:", *(f"  - {message}" for message in warned), sep="\n", end="\n\n")
@@ -51,8 +54,8 @@ def run(options: Options, warned: list[str]) -> None:
 
 def _write_results(
     model: NETWORKVI, source: Input, options: Options, folder: Folder, warned: list[str]
-) -> pd.DataFrame:
-    """Stage every result, and give the table of differential terms."""
+) -> tuple[pd.DataFrame, AnnData | None]:
+    """Stage every result, and give the table of differential terms and the programs."""
     data = source.data
     model.save(folder.staged(_output.MODEL).parent)
 
@@ -61,6 +64,9 @@ def _write_results(
     data.obsm[UMAP] = _map.embed(latent, options.seed)
     if options.groupby is None:
         data.obs[CLUSTER] = _map.cluster(latent, options.seed)
+
+    logger.info("Finding gene programs.")
+    programs = write_programs(model, folder)
 
     logger.info("Comparing groups, and writing the results.")
     for modality, wiring in model.prior.items():
@@ -75,7 +81,7 @@ def _write_results(
     )
     report = folder.staged(_output.REPORT)
     write_page(model, table, comparison, data.obsm[UMAP], title, report, warned=warned)
-    return table
+    return table, programs
 
 
 def _summary(table: pd.DataFrame, options: Options) -> str:

@@ -97,9 +97,10 @@ class ProgramsMixin(Core):
         modality: str | None = None,
         prior: Prior | None = None,
     ) -> pd.DataFrame:
-        """The terms whose genes vary together more than random genes of like expression do. It needs no labels.
+        """The terms whose genes vary together more than random genes of like expression do.
 
-        Parameters are as in :meth:`discover_programs`. Terms that hold over a tenth of the genes are left out.
+        It needs no labels. Parameters are as in :meth:`discover_programs`. Broad terms, with over a tenth of
+        the genes, are left out.
 
         Returns
         -------

@@ -2,8 +2,9 @@
 
 from networkvi.pl._graphs import ontology, term_genes
 from networkvi.pl._model import attention, training
+from networkvi.pl._programs import programs
 from networkvi.pl._select import SIGNIFICANT, representatives
 from networkvi.pl._terms import dotplot, ranked_terms, volcano
 from networkvi.report import report
 
-__all__ = ["attention", "dotplot", "ontology", "ranked_terms", "report", "term_genes", "training", "volcano"]
+__all__ = ["attention", "dotplot", "ontology", "programs", "ranked_terms", "report", "term_genes", "training", "volcano"]

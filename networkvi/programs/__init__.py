@@ -2,4 +2,5 @@
 
 from networkvi.programs._discover import discover
 from networkvi.programs._rank import rank_terms
+from networkvi.programs._residuals import TooLittle
 from networkvi.programs._scoring import Scoring, score

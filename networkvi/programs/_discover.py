@@ -54,6 +54,7 @@ def discover(
         "release": naming.release,
         "within": within or "",
         "features": np.array([name for names in features.values() for name in names], dtype=object),
+        "feature_labels": np.concatenate([readable(fitted.wirings[name]) for name in features]),
         "feature_modality": np.repeat(np.array(list(features), object), list(map(len, features.values()))),
     }
     varm = {
@@ -87,9 +88,8 @@ def _standardised(
     raw = Scoring(residuals.modality, weights.T.astype(np.float32), zeros, zeros)
     scores, lacking = raw.scores(fitted, cells, positions)
     searched = np.isin(positions, residuals.positions)[:, None]
-    mean, sd = (
-        moment(scores, 0, np.float64, where=searched).astype(np.float32) for moment in (np.mean, np.std)
-    )
+    mean = scores.mean(0, np.float64, where=searched).astype(np.float32)
+    sd = scores.std(0, np.float64, where=searched).astype(np.float32)
     # The logarithm of a decoded mean is higher than the mean logarithm of its counts.
     decoded = raw.read(fitted, cells, evenly(residuals.positions, 2048), imputed=True)
     imputed_mean = np.concatenate([chunk for _, chunk in decoded]).mean(0)

@@ -23,6 +23,14 @@ _CLIP = 6.0  # So that one huge count is no program.
 _PRIOR_COUNT = 1.0
 
 
+class TooLittle(ValueError):
+    """The cells are too few, or too empty, to show what varies."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Pass more cells, or another modality=.")
+        self.cause = cause
+
+
 class Block(NamedTuple):
     """Some cells that have the modality."""
 
@@ -72,17 +80,14 @@ class Residuals:
         self.positions, self._depth = positions[depth > 0], depth[depth > 0]
         self.groups, self._batches = groups[self.positions], batches[self.positions]
         if len(self.positions) < MIN_CELLS:
-            raise ValueError(
-                f"Only {len(self.positions)} of these cells have {modality} counts, and it takes {MIN_CELLS} "
-                "to see what varies: pass more cells, or another modality."
+            raise TooLittle(
+                f"Only {len(self.positions)} of the cells have {modality} counts, and it takes {MIN_CELLS}."
             )
 
         total = by_group.sum(0)
         usable = np.flatnonzero(seen >= min(_MIN_SEEN, len(self.positions) // 4))
         if len(usable) < 3:
-            raise ValueError(
-                f"Fewer than 3 {modality} features are seen in enough of these cells to compare."
-            )
+            raise TooLittle(f"Fewer than 3 {modality} features are seen in enough of the cells.")
         # Past the limit, those are kept that are most overdispersed; for peaks, those most often seen.
         share = total[usable] / total.sum()
         merit = seen[usable] if self.kind == "seen" else squares[usable] / share - total[usable]

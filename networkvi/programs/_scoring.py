@@ -30,15 +30,15 @@ class Scoring(NamedTuple):
         about = programs.uns.get("networkvi", {}) if isinstance(programs, AnnData) else {}
         if "features" not in about or "scoring" not in programs.varm:
             raise ValueError(
-                "programs must be the AnnData that discover_programs returned, or one read from its .h5ad file, "
-                "with its varm and uns."
+                "programs must be the AnnData that discover_programs returned, or one read from its .h5ad "
+                "file, with its varm and uns."
             )
         modality = str(about["modality"])
         names = np.asarray(about["features"])[np.asarray(about["feature_modality"]) == modality]
         if list(names) != list(fitted.layout.features.get(modality, [])):
             raise ValueError(
-                f"The programs were found by a model with other {modality} features. Call that model's method "
-                "instead, with these cells as adata."
+                f"The programs were found by a model with other {modality} features. Call that model's "
+                "method instead, with these cells as adata."
             )
         # Stored beside the weights, so that choosing some programs chooses their offsets too.
         offsets = np.asarray(programs.varm["offsets"], dtype=np.float32).T

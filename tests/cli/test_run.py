@@ -53,10 +53,15 @@ def test_results_are_those_of_the_saved_model(run, adata, gmt, out, tmp_path, mo
         "differential_terms.csv",
         "manifest.json",
         "model",
+        "programs.csv",
+        "programs.h5ad",
         "report.html",
         "terms_rna.h5ad",
     }
     assert {path.name for path in out.iterdir()} == names
+    programs = anndata.read_h5ad(out / "programs.h5ad")
+    assert set(programs.var["top_genes"].iloc[0].split(", ")) == {f"g{i}" for i in range(10)}
+    assert pd.read_csv(out / "programs.csv")["name"].tolist() == programs.var["name"].tolist()
 
     annotated, terms = (anndata.read_h5ad(out / name) for name in ("annotated.h5ad", "terms_rna.h5ad"))
     model, table = NETWORKVI.load(out / "model", annotated), pd.read_csv(out / "differential_terms.csv")
