@@ -8,6 +8,6 @@ from networkvi.explain._gene_sets import GeneSets
 from networkvi.explain._groups import Groups
 from networkvi.explain._learned import covariate_attention, free_programs, peak_gene_weights
 from networkvi.explain._perturbation import perturb, screen_genes
-from networkvi.explain._streams import ModelTerms, term_stream, with_all_genes
+from networkvi.explain._streams import ModelTerms, sets_for, term_stream, with_all_genes
 from networkvi.explain._tables import stacked
 from networkvi.explain._terms import Comparison, comparisons, term_comparisons

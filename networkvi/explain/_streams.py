@@ -53,7 +53,7 @@ def term_stream(
     if not (all_genes and is_genes and table is not None and len(table.columns) > len(wiring.features)):
         if prior is None:
             return ModelTerms(fitted, cells, reading)
-        sets = weighted_sets(prior, _genes(wiring, table)) if is_genes else _through_genes(prior, wiring)
+        sets = sets_for(fitted, cells, modality, prior)
         return GeneSets(
             sets, fitted, cells, cells if own is None else Cells(own, fitted.layout, quiet=True), reading
         )
@@ -76,6 +76,14 @@ def term_stream(
     if own is not None and first is not None and pd.Index(names).isin(first.names).all():
         reference = Cells(own, layout, quiet=True)
     return GeneSets(sets, None, cells, reference, reading)
+
+
+def sets_for(fitted: Fitted, cells: Cells, modality: str, prior: Collection) -> WeightedSets:
+    """Another collection, on the model's features."""
+    wiring = fitted.wirings[modality]
+    if not record(modality).is_genes:
+        return _through_genes(prior, wiring)
+    return weighted_sets(prior, _genes(wiring, unmasked(cells.data, fitted.layout).get(modality)))
 
 
 def with_all_genes(fitted: Fitted, data: Data, prior: Any, gene_table: Any) -> Fitted:

@@ -5,10 +5,11 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
+from networkvi import explain
 from networkvi import programs as found
-from networkvi.data import Data
+from networkvi.data import Cells, Data
 from networkvi.model._core import Core
-from networkvi.prior import Prior, Wiring, wire
+from networkvi.prior import Collection
 
 
 class ProgramsMixin(Core):
@@ -21,7 +22,7 @@ class ProgramsMixin(Core):
         indices: Any = None,
         within: str | None = None,
         modality: str | None = None,
-        prior: Prior | None = None,
+        prior: Collection | None = None,
     ) -> AnnData:
         """Find the sets of genes that rise together in these cells, name them, and score every cell.
 
@@ -69,7 +70,7 @@ class ProgramsMixin(Core):
         `varm["annotated"]` marks the features of its term.
         """
         cells, modality = self._encodable(adata), self._fitted.modality(modality)
-        naming = self._naming(modality, prior)
+        naming = self._naming(cells, modality, prior)
         return found.discover(self._fitted, cells, cells.positions(indices), modality, within, naming)
 
     def score_programs(self, programs: AnnData, adata: Data | None = None, *, indices: Any = None) -> AnnData:
@@ -95,7 +96,7 @@ class ProgramsMixin(Core):
         indices: Any = None,
         within: str | None = None,
         modality: str | None = None,
-        prior: Prior | None = None,
+        prior: Collection | None = None,
     ) -> pd.DataFrame:
         """The terms whose genes vary together more than random genes of like expression do.
 
@@ -116,9 +117,10 @@ class ProgramsMixin(Core):
             From the two ratios, corrected for trying both; then adjusted over the terms.
         """
         cells, modality = self._encodable(adata), self._fitted.modality(modality)
-        naming = self._naming(modality, prior)
+        naming = self._naming(cells, modality, prior)
         return found.rank_terms(self._fitted, cells, cells.positions(indices), modality, within, naming)
 
-    def _naming(self, modality: str, prior: Prior | None) -> Wiring:
-        own = self.prior[modality]
-        return own if prior is None else wire(pd.DataFrame(index=own.features), modality, prior)
+    def _naming(self, cells: Cells, modality: str, prior: Collection | None) -> found.Terms:
+        if prior is None:
+            return found.Terms.of(self.prior[modality])
+        return found.Terms.of(explain.sets_for(self._fitted, cells, modality, prior))

@@ -7,4 +7,14 @@ from networkvi.pl._select import SIGNIFICANT, representatives
 from networkvi.pl._terms import dotplot, ranked_terms, volcano
 from networkvi.report import report
 
-__all__ = ["attention", "dotplot", "ontology", "programs", "ranked_terms", "report", "term_genes", "training", "volcano"]
+__all__ = [
+    "attention",
+    "dotplot",
+    "ontology",
+    "programs",
+    "ranked_terms",
+    "report",
+    "term_genes",
+    "training",
+    "volcano",
+]

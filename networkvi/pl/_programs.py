@@ -62,7 +62,8 @@ def _heat_map(result: AnnData, groupby: str, n: int, ax: Axes | None) -> Axes:
     ax = axes(ax, 6.5 + 0.3 * values.shape[1], 2.2 + 0.24 * len(shown))
     # A rare type's own program lies many deviations out, and would leave all others white.
     colours = effect_colours(values[shown].clip(-3, 3))
-    ax.imshow(values[shown], colours.cmap, colours.norm, aspect="auto", interpolation="nearest")
+    low, high = colours.get_clim()
+    ax.imshow(values[shown], colours.cmap, vmin=low, vmax=high, aspect="auto", interpolation="nearest")
     ax.set_xticks(np.arange(values.shape[1]), [text(name, 30) for name in means.columns], rotation=90)
     labels = [f"{text(name)}  {text(id_)}" for id_, name in result.var["name"].iloc[shown].items()]
     ax.set_yticks(np.arange(len(shown)), labels)

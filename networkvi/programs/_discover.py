@@ -8,10 +8,9 @@ from anndata import AnnData
 
 from networkvi.data import Cells, Labels, label
 from networkvi.infer import Fitted, evenly
-from networkvi.prior import Wiring
 from networkvi.programs._background import follow
 from networkvi.programs._correlation import correlation, summed
-from networkvi.programs._names import Terms, best_terms, readable, term_features
+from networkvi.programs._names import Terms, best_terms, readable
 from networkvi.programs._residuals import Residuals, one_hot
 from networkvi.programs._scoring import Scoring, scored_obs
 from networkvi.programs._search import Found, cosines, search
@@ -21,13 +20,13 @@ _N_TOP, _N_LISTED = 10, 50
 
 
 def discover(
-    fitted: Fitted, cells: Cells, positions: np.ndarray, modality: str, within: str | None, naming: Wiring
+    fitted: Fitted, cells: Cells, positions: np.ndarray, modality: str, within: str | None, naming: Terms
 ) -> AnnData:
     """The programs of these cells, named from `naming`. See `NETWORKVI.discover_programs`."""
     groups = None if within is None else Labels.of(cells.data, within)
     residuals = Residuals(fitted, cells, modality, positions, groups)
-    seeding = fitted.wirings[modality] if len(fitted.wirings[modality].term_ids) else naming
-    found, stability, sd = _search_thrice(residuals, Terms.of(seeding, residuals.features))
+    seeding = Terms.of(fitted.wirings[modality]) if len(fitted.wirings[modality].term_ids) else naming
+    found, stability, sd = _search_thrice(residuals, seeding.specific(residuals.features))
     followed = follow(residuals, found, sd)
     kept = ~followed.is_odd
     if not kept.any():
@@ -37,7 +36,7 @@ def discover(
     weights = {name: block[kept].astype(np.float32) for name, block in followed.weights.items()}
     scoring, scores, lacking = _standardised(residuals, positions, followed.scoring[kept])
 
-    terms = Terms.of(naming, residuals.features)
+    terms = naming.specific(residuals.features)
     best = best_terms(found.proven[kept], terms)
     var, annotated = _described(fitted, weights, modality, naming, terms, best)
     var.insert(4, "variance", (found.weights[kept] ** 2).sum(1) / len(residuals.features))
@@ -102,15 +101,17 @@ def _described(
     fitted: Fitted,
     weights: dict[str, np.ndarray],
     lead: str,
-    naming: Wiring,
+    naming: Terms,
     terms: Terms,
     best: pd.DataFrame,
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Each program's name and features, and programs × all features: whether its term lists them."""
     ids, names = (np.append(column, "")[best["term"]] for column in (terms.ids, terms.names))
-    wirings = {**fitted.wirings, lead: naming}
-    annotated = {name: _listed(wirings[name], ids) for name in weights}
-    shown = {name: readable(wirings[name]) for name in weights}
+    annotated = {
+        name: (naming if name == lead else Terms.of(wiring)).listed(ids)
+        for name, wiring in fitted.wirings.items()
+    }
+    shown = {name: readable(wiring) for name, wiring in fitted.wirings.items()}
 
     def top(name: str, values: np.ndarray, most: int) -> list[str]:
         order = np.argsort(-values, axis=1, kind="stable")[:, :most]
@@ -140,14 +141,6 @@ def _described(
     )
     text = var.columns.difference(["padj", "n_genes"])
     return var.astype(dict.fromkeys(text, object)), np.hstack(list(annotated.values()))
-
-
-def _listed(wiring: Wiring, ids: np.ndarray) -> np.ndarray:
-    """These terms × features; all false for a term that the wiring lacks."""
-    rows = pd.Index(wiring.term_ids, dtype=object).get_indexer(pd.Index(ids, dtype=object))
-    listed = np.zeros((len(ids), len(wiring.features)), dtype=bool)
-    listed[rows >= 0] = term_features(wiring)[rows[rows >= 0]].toarray()
-    return listed
 
 
 def _varies_most_in(scores: np.ndarray, groups: Labels, positions: np.ndarray) -> np.ndarray:

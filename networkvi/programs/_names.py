@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.stats import false_discovery_control, hypergeom
 
 from networkvi._modalities import record
-from networkvi.prior import Wiring
+from networkvi.prior import WeightedSets, Wiring
 
 _BROAD = 0.1  # A term with more than this share of the features says too little of any of them.
 _BROAD_LIMITS = 50, 500
@@ -17,29 +17,41 @@ _MIN_OVERLAP = 3
 
 
 class Terms(NamedTuple):
-    """The terms that are specific enough to name something, and terms × searched features."""
+    """A collection's name and release, its terms, and terms × features."""
 
+    source: str
+    release: str
     ids: np.ndarray
     names: np.ndarray
     members: sp.csr_matrix
 
     @classmethod
-    def of(cls, wiring: Wiring, features: np.ndarray) -> Self:
-        members = term_features(wiring)[:, features].tocsr()
+    def of(cls, sets: Wiring | WeightedSets) -> Self:
+        """Each term with the features of its genes. A repressed target does not rise with the others."""
+        if isinstance(sets, WeightedSets):
+            members = (sets.weights > 0) @ (sets.links != 0)
+        elif len(sets.term_ids):
+            links = np.ones(len(sets.link_gene), dtype=bool), (sets.link_gene, sets.link_feature)
+            members = sets.membership() @ sp.csr_matrix(links, (len(sets.gene_ids), len(sets.features)))
+        else:
+            members = sp.csr_matrix((0, len(sets.features)), dtype=bool)
+        return cls(sets.source, sets.release, sets.term_ids, sets.term_names, members.tocsr())
+
+    def specific(self, features: np.ndarray) -> Self:
+        """On these features, the terms that are narrow enough to name something."""
+        members = self.members[:, features].tocsr()
         sizes = np.diff(members.indptr)
         kept = (sizes >= 2) & (sizes <= np.clip(_BROAD * len(features), *_BROAD_LIMITS))
-        return cls(wiring.term_ids[kept], wiring.term_names[kept], members[kept].sorted_indices())
+        return self._replace(
+            ids=self.ids[kept], names=self.names[kept], members=members[kept].sorted_indices()
+        )
 
-
-def term_features(wiring: Wiring) -> sp.csr_matrix:
-    """Terms × features: true where a feature is linked to one of the term's genes."""
-    if not len(wiring.term_ids):
-        return sp.csr_matrix((0, len(wiring.features)), dtype=bool)
-    shape = len(wiring.gene_ids), len(wiring.features)
-    links = sp.csr_matrix(
-        (np.ones(len(wiring.link_gene), bool), (wiring.link_gene, wiring.link_feature)), shape
-    )
-    return (wiring.membership() @ links).tocsr()
+    def listed(self, ids: np.ndarray) -> np.ndarray:
+        """These terms × features; all false for an ID that is not among the terms."""
+        rows = pd.Index(self.ids, dtype=object).get_indexer(pd.Index(ids, dtype=object))
+        listed = np.zeros((len(ids), self.members.shape[1]), dtype=bool)
+        listed[rows >= 0] = self.members[rows[rows >= 0]].toarray()
+        return listed
 
 
 def readable(wiring: Wiring) -> np.ndarray:

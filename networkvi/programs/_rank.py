@@ -7,7 +7,6 @@ from scipy.stats import false_discovery_control
 
 from networkvi.data import Cells, Labels
 from networkvi.infer import Fitted
-from networkvi.prior import Wiring
 from networkvi.programs._correlation import correlation, summed
 from networkvi.programs._names import Terms, readable
 from networkvi.programs._residuals import Residuals
@@ -20,12 +19,12 @@ _N_EXTREME = 30
 
 
 def rank_terms(
-    fitted: Fitted, cells: Cells, positions: np.ndarray, modality: str, within: str | None, wiring: Wiring
+    fitted: Fitted, cells: Cells, positions: np.ndarray, modality: str, within: str | None, collection: Terms
 ) -> pd.DataFrame:
-    """The terms of `wiring`, from the one that varies most. See `NETWORKVI.rank_terms`."""
+    """The terms of `collection`, from the one that varies most. See `NETWORKVI.rank_terms`."""
     groups = None if within is None else Labels.of(cells.data, within)
     residuals = Residuals(fitted, cells, modality, positions, groups)
-    terms = Terms.of(wiring, residuals.features)
+    terms = collection.specific(residuals.features)
     if not len(terms.ids):
         raise ValueError(
             f"No specific term has two {modality} features that are seen here: pass another prior=."
@@ -35,7 +34,7 @@ def rank_terms(
         [matched_test(each, terms.members, residuals.level) for each in matrices]
     ).swapaxes(0, 1)
     pval = (len(pvals) * pvals.min(0)).clip(max=1)
-    names, top = readable(wiring)[residuals.features], []
+    names, top = readable(fitted.wirings[modality])[residuals.features], []
     for genes, test in zip(
         np.split(terms.members.indices, terms.members.indptr[1:-1]), pvals.argmin(0), strict=True
     ):

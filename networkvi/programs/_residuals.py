@@ -67,12 +67,13 @@ class Residuals:
         batches = np.unique(cells.codes[:, 0], return_inverse=True)[1]
         width = len(fitted.layout.features[modality])
         by_group, by_batch = np.zeros((groups.max() + 1, width)), np.zeros((batches.max() + 1, width))
-        seen, squares, depth = np.zeros(width), np.zeros(width), np.zeros(len(positions))
+        (seen, squares), (depth, n_seen) = np.zeros((2, width)), np.zeros((2, len(positions)))
         for start in range(0, len(positions), BLOCK):
             block = positions[start : start + BLOCK]
             counts = cells.counts(modality, block).astype(np.float64)
             counts = counts.sign() if self.kind == "seen" else counts
             depth[start : start + BLOCK] = totals = counts.sum(1).A1
+            n_seen[start : start + BLOCK] = counts.getnnz(1)
             by_group += (one_hot(groups[block], len(by_group)).T @ counts).toarray()
             by_batch += (one_hot(batches[block], len(by_batch)).T @ counts).toarray()
             seen += counts.getnnz(0)
@@ -102,11 +103,12 @@ class Residuals:
             torch.from_numpy(table[:, self.features]).float() for table in (shares, factors)
         )
         self.n_groups = len(by_group)
-        self.design = self._design()
+        self.design = self._design(n_seen[depth > 0])
 
-    def _design(self) -> sp.csr_matrix:
+    def _design(self, n_seen: np.ndarray) -> sp.csr_matrix:
         """Cells × what must make no program: groups, then depth, then the model's covariates."""
-        depth = np.log(self._depth)
+        # Not the total count, which one strong program can raise so far that the two would be taken as one.
+        depth = np.log(n_seen)
         depth = (depth - depth.mean()) / max(depth.std(), 1e-6)
         codes = (np.unique(column, return_inverse=True)[1] for column in self.cells.codes[self.positions].T)
         parts = [one_hot(self.groups, self.n_groups), np.column_stack([depth, depth**2 - 1])]

@@ -60,7 +60,7 @@ def test_results_are_those_of_the_saved_model(run, adata, gmt, out, tmp_path, mo
     }
     assert {path.name for path in out.iterdir()} == names
     programs = anndata.read_h5ad(out / "programs.h5ad")
-    assert set(programs.var["top_genes"].iloc[0].split(", ")) == {f"g{i}" for i in range(10)}
+    assert programs.var["name"].tolist() == ["set0"] and programs.var["dropped_genes"].tolist() == [""]
     assert pd.read_csv(out / "programs.csv")["name"].tolist() == programs.var["name"].tolist()
 
     annotated, terms = (anndata.read_h5ad(out / name) for name in ("annotated.h5ad", "terms_rna.h5ad"))

@@ -36,7 +36,9 @@ class Tissue:
         rate = np.outer(obs["depth"], self.level)
         rate[np.ix_(obs["batch"] == "y", self.batch)] *= 3
         if structure:
-            changes = [(obs["type"] == name, genes, 6) for name, genes in zip("AB", self.markers, strict=True)]
+            changes = [
+                (obs["type"] == name, genes, 6) for name, genes in zip("AB", self.markers, strict=True)
+            ]
             changes += [(obs["weak"], self.weak, 2.0), (obs["strong"], self.strong, 5)]
             for cells, genes, fold in [*changes, (np.arange(n) < 6, self.odd, 30)]:
                 rate[np.ix_(cells, genes)] *= fold

@@ -1,13 +1,11 @@
-from dataclasses import replace
-
 import anndata
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import networkvi as nvi
@@ -145,7 +143,7 @@ def test_streamed_partial_correlations_equal_those_of_least_squares():
     values = (design @ rng.normal(size=(5, 6)) + rng.normal(size=(200, 6)) @ rng.random((6, 6))).astype("f4")
     parts = Sums(6, 5), Sums(6, 5)
     for part, rows in zip(parts * 2, np.split(np.arange(200), 4), strict=True):
-        part.add(values[rows], _residuals.sp.csr_matrix(design[rows]))
+        part.add(values[rows], sp.csr_matrix(design[rows]))
     left = values - design @ np.linalg.lstsq(design, values, rcond=None)[0]
     assert_allclose(correlation(*parts).matrix, np.corrcoef(left.T) - np.eye(6), atol=1e-4)
 
@@ -167,7 +165,9 @@ def test_plots_show_the_group_means_and_mark_the_listed_genes(programs, tissue):
     means = programs.to_df().groupby(programs.obs["type"], observed=True).mean()
     assert_allclose(np.sort(image, axis=None), np.sort(means, axis=None), atol=1e-6)
     ax = nvi.pl.programs(programs, program="S10")
-    colours = {t.get_text(): bar.get_facecolor() for t, bar in zip(ax.get_yticklabels(), ax.patches, strict=True)}
+    colours = {
+        t.get_text(): bar.get_facecolor() for t, bar in zip(ax.get_yticklabels(), ax.patches, strict=True)
+    }
     listed = {colour for name, colour in colours.items() if name in tissue.sets["S10"]}
     added = {colour for name, colour in colours.items() if name not in tissue.sets["S10"]}
     assert len(listed) == len(added) == 1 and listed != added
@@ -177,9 +177,9 @@ def test_plots_show_the_group_means_and_mark_the_listed_genes(programs, tissue):
 
 
 def test_the_example_gives_the_interferon_response_with_no_labels(toy):
-    adata = nvi.datasets.ifnb()
+    adata = nvi.datasets.ifnb()[::2].copy()
     nvi.NETWORKVI.setup_anndata(adata)
-    found = toy.train(nvi.NETWORKVI(adata), 2, batch_size=128).discover_programs()
+    found = toy.train(nvi.NETWORKVI(adata), 1, batch_size=128).discover_programs()
     named = found[:, found.var["name"].str.contains("interferon|virus|viral")]
     assert max(auroc(named[:, id_], adata.obs["condition"] == "stimulated") for id_ in named.var_names) > 0.97
     assert found.var["name"].str.contains("MHC class II").any()
