@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from networkvi.data import ThinnedCells, label
+from networkvi.data import Cells, ThinnedCells, label
 from networkvi.explain import _depth
 from networkvi.explain._contrast import Contrast
 from networkvi.explain._contrasts import Part, contrasts
@@ -36,11 +36,13 @@ class Compared:
 
     def samples(self, about: Mapping[str, np.ndarray], columns: np.ndarray, group: object) -> pd.DataFrame:
         """Each replicate's mean of the scores in `columns`, which `about` describes."""
-        contrast, design = self.contrast, self.design
+        contrast, design = self.contrast, self.design.by_samples()
         assert design.samples is not None
         values, side = self.means.scores[:, columns], contrast.x
         if design.doses is None:
-            reference = "rest" if design.reference is None else design.groups.values[design.reference]
+            others = [name for name in design.groups.values if name != group]
+            reference = "rest" if len(others) > 1 else others[0]
+            reference = reference if design.reference is None else design.groups.values[design.reference]
             side = np.array([label(reference), label(group)], dtype=object)[side.astype(int)]
         rows = {
             "sample": np.array(design.samples.values, dtype=object)[contrast.sample],
@@ -68,8 +70,8 @@ def compare(
 
     If the stream `imputes`, it scores every cell, whichever modalities the cell has.
     """
-    totals = _depth.depths(scores)
-    is_scored = np.logical_or.reduce([total > 0 for total in totals.values()]) | imputes
+    totals = _depth.depths(scores.cells, scores.modalities)
+    is_scored = sum(totals.values(), np.full(len(scores.cells), float(imputes or not totals))) > 0
     readers: dict[Any, _Reader] = {}
     last, read = None, []
     for keys, contrast, parts in contrasts(design, is_scored, strict=strict):
@@ -83,6 +85,10 @@ def compare(
         means, aurocs, kept = zip(*read, strict=True)
         auroc = np.full_like(aurocs[0], np.nan) if design.is_interaction else aurocs[0]
         yield keys, Compared(contrast, Means.stack(means), auroc, np.concatenate(kept), moderated)
+
+
+def _thinned(cells: Cells, keep: Mapping[str, np.ndarray]) -> Cells:
+    return ThinnedCells(cells, keep) if keep else cells
 
 
 class _Reader:
@@ -127,12 +133,12 @@ class _Reader:
         used = np.isin(strata.of_cell, large)
         keep = np.ones((len(slopes), len(self.scores.cells)))
         keep[:, strata.positions[used]] = shares[:, np.searchsorted(large, strata.of_cell[used])]
-        cells = ThinnedCells(self.scores.cells, dict(zip(self._depths, keep, strict=True)))
+        cells = _thinned(self.scores.cells, dict(zip(self._depths, keep, strict=True)))
         tally = Tally(self.scores, cells, strata.positions[used], strata.of_cell[used], self._bins)
         return tally.means(large), np.full(len(self.scores.kink), np.nan), shares.min(0, initial=1)
 
     def _tally_of(self, group: int | None, shares: tuple[float, ...]) -> Tally:
         strata, places = self.level.strata, self.level.cells_of(group)
         keep = {name: np.array(share) for name, share in zip(self._depths, shares, strict=True) if share < 1}
-        cells, samples = ThinnedCells(self._cells, keep), strata.sample[strata.of_cell[places]]
+        cells, samples = _thinned(self._cells, keep), strata.sample[strata.of_cell[places]]
         return Tally(self.scores, cells, strata.positions[places], samples, self._bins)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, qr
 
 from networkvi.explain._design import Design
 
@@ -68,6 +68,7 @@ class Contrast:
         )
         self.of_cells = design.samples is None
         self._slopes = np.where(np.arange(len(levels)) == at, 1, -1 / max(len(levels) - 1, 1))
+        self._blocks = self._shared_samples()
         self._shared, self.rotation, self.has_partner = self._pairing()
         precision = self.n_cells if self.of_cells else np.ones(len(self.x))
         # A fixed effect for each sample leaves the directions that no sample shares.
@@ -84,6 +85,10 @@ class Contrast:
             self.fits = [each for each in fits if each is not None]
             alone = np.square(self.weights[~self.has_partner]).sum() / np.square(self.weights).sum()
             self.df = paired.df + (fit.df - paired.df) * alone
+
+    @property
+    def is_paired(self) -> bool:
+        return bool(self.has_partner.all()) or len(self.fits) > 1
 
     @property
     def _typical(self) -> Fit:
@@ -112,6 +117,16 @@ class Contrast:
             wanted += [slope / scale] + [0] * (blocks[-1].shape[1] - 1)
         return block_diag(*blocks), np.array(wanted)
 
+    def fixed_effects(self) -> tuple[np.ndarray, np.ndarray]:
+        """:meth:`columns` of full rank, with a column for each sample if the test pairs them."""
+        matrix, wanted = self.columns()
+        if self.is_paired:
+            matrix = np.column_stack([matrix, *(np.eye(block.max() + 1)[block] for block in self._blocks)])
+        # The contrast can be estimated, so it is the same whichever redundant columns are left out.
+        triangle, order = qr(matrix, mode="r", pivoting=True)
+        kept = np.sort(order[: (np.abs(triangle.diagonal()) > _TOLERANCE * abs(triangle[0, 0])).sum()])
+        return matrix[:, kept], np.pad(wanted, (0, matrix.shape[1] - len(wanted)))[kept]
+
     def null_variance(self, values: np.ndarray) -> np.ndarray:
         """Each column's variance between replicates, if the contrast is taken to be zero."""
         fit, rotated = self._typical, self.rotated(values)
@@ -129,20 +144,24 @@ class Contrast:
     def __str__(self) -> str:
         """The model in words."""
         text = "cells" if self.of_cells else f"{len(np.unique(self.sample))} samples"
-        if self.rotation is not None and (self.has_partner.all() or len(self.fits) > 1):
+        if self.is_paired:
             text += ", paired" if self.has_partner.all() else ", partly paired"
         if self.design.covariates:
             text += ", adjusted for " + " and ".join(map(str, self.design.covariates))
         return text + ", trend" * (self.design.doses is not None) + ", interaction" * (len(self.levels) > 1)
 
-    def _pairing(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """The eigenvalues and eigenvectors of sharing a sample, and which replicates share one."""
+    def _shared_samples(self) -> list[np.ndarray]:
+        """Codes that join the replicates of one sample: those of one level, and those on one side."""
         blocks = []
         for other in [] if self.of_cells else (self.level, self.x):
             block = pd.MultiIndex.from_arrays([self.sample, other]).factorize()[0]
             if (sizes := np.bincount(block)).min() > 1 or (sizes > 1).sum() >= _MIN_BLOCKS:
                 blocks.append(block)
-        if not blocks:
+        return blocks
+
+    def _pairing(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """The eigenvalues and eigenvectors of sharing a sample, and which replicates share one."""
+        if not (blocks := self._blocks):
             return np.zeros(len(self.x)), None, np.zeros(len(self.x), dtype=bool)
         if len(self.x) > _MAX_PAIRED:
             raise ValueError(

@@ -5,22 +5,21 @@ No scaling can do this: the logarithm of a scaled count is lower, on average, in
 
 import numpy as np
 
+from networkvi.data import Cells
 from networkvi.explain._contrasts import Part
-from networkvi.explain._tally import Scores
 
-_BLOCK = 4096
+BLOCK = 4096
 _MIN_GAP = 0.02  # In log depth. Less than this moves no activity by more than a few hundredths.
 _MIN_ERRORS = 2.0
 _SHALLOWEST = 0.05  # Groups that hold no more of the cells than this do not set the depth of all.
 
 
-def depths(scores: Scores) -> dict[str, np.ndarray]:
-    """Each cell's total count in each modality that bears on the scores."""
-    cells = scores.cells
-    blocks = np.split(np.arange(len(cells)), np.arange(_BLOCK, len(cells), _BLOCK))
+def depths(cells: Cells, modalities: list[str]) -> dict[str, np.ndarray]:
+    """Each cell's total count in each of these modalities."""
+    blocks = np.split(np.arange(len(cells)), np.arange(BLOCK, len(cells), BLOCK))
     return {
         name: np.concatenate([cells.counts(name, block).sum(1, dtype=np.float64).A1 for block in blocks])
-        for name in scores.modalities
+        for name in modalities
     }
 
 

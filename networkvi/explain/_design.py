@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -42,6 +42,8 @@ class Design:
     covariates: list[Covariate] = field(default_factory=list)
     is_interaction: bool = False
     doses: np.ndarray | None = None
+    is_named: bool = False
+    """Whether the user asked for each comparison by name, so that one that cannot be made is an error."""
 
     @classmethod
     def of(
@@ -81,11 +83,12 @@ class Design:
         if len(groups.values) < 2 or not tested:
             raise ValueError(f"A comparison needs two groups, and obs[{groups.key!r}] has {groups.values}.")
         design = cls(groups, tested, reference, samples, levels, covariates, interaction is not None)
+        design.is_named = group1 is not None and levels is None
 
-        column, is_named = obs_column(data, groupby), group1 is not None or group2 is not None
-        if trend and is_named:
+        column, has_groups = obs_column(data, groupby), group1 is not None or group2 is not None
+        if trend and has_groups:
             raise ValueError(f"A trend takes every value of obs[{groupby!r}]: leave out group1 and group2.")
-        if trend is None and not is_named and is_numeric(column) and len(groups.values) > 2:
+        if trend is None and not has_groups and is_numeric(column) and len(groups.values) > 2:
             # Numbers may be the names of clusters, unless most of them are too rare to be groups.
             trend = 2 * len(design._large_groups()) < len(groups.values)
             if not trend:
@@ -116,6 +119,35 @@ class Design:
         if len(design.tested) > 1:
             raise ValueError(f"group1 is {group1!r}: name one group.")
         return design
+
+    def by_samples(self) -> Self:
+        """The same design, which must have samples."""
+        if self.samples is None:
+            raise ValueError("sample_key is None: name the obs column of the samples, such as the donor.")
+        return self
+
+    def placed(self, places: np.ndarray, n_cells: int) -> Self:
+        """The design for more cells, among which these have the given places, and the others no label."""
+
+        def spread(values: np.ndarray, fill: int = -1) -> np.ndarray:
+            result = np.full(n_cells, fill, dtype=values.dtype)
+            result[places] = values
+            return result
+
+        columns = {name: getattr(self, name) for name in ("groups", "samples", "levels")}
+        return replace(
+            self,
+            **{
+                name: column._replace(codes=spread(column.codes))
+                for name, column in columns.items()
+                if column
+            },
+            covariates=[
+                each._replace(codes=spread(each.codes), values=spread(each.values))
+                for each in self.covariates
+            ],
+            doses=None if self.doses is None else spread(self.doses),
+        )
 
     @property
     def is_against_rest(self) -> bool:

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 import torch
 
 from networkvi._modalities import record
-from networkvi.data import Cells, Data, Table, unmasked
+from networkvi.data import Cells, Data, Layout, Table, unmasked
 from networkvi.explain._gene_sets import GeneSets
 from networkvi.explain._network import Network
 from networkvi.explain._tally import Chunk
@@ -68,13 +68,10 @@ def term_stream(
     else:
         wide = _own_prior(fitted, modality, _genes(wiring, table, names))
         sets, names = WeightedSets.of(wide), list(wide.features)
-    layout = replace(
-        fitted.layout, features={modality: names}, setup=replace(fitted.layout.setup, mask_var=None)
-    )
-    reference = cells = Cells(cells.data, layout, quiet=cells.data is own)
+    reference = cells = with_features(cells.data, fitted.layout, modality, names, quiet=cells.data is own)
     first = None if own is None else unmasked(own, fitted.layout).get(modality)
     if own is not None and first is not None and pd.Index(names).isin(first.names).all():
-        reference = Cells(own, layout, quiet=True)
+        reference = Cells(own, cells.layout, quiet=True)
     return GeneSets(sets, None, cells, reference, reading)
 
 
@@ -84,6 +81,14 @@ def sets_for(fitted: Fitted, cells: Cells, modality: str, prior: Collection) -> 
     if not record(modality).is_genes:
         return _through_genes(prior, wiring)
     return weighted_sets(prior, _genes(wiring, unmasked(cells.data, fitted.layout).get(modality)))
+
+
+def with_features(
+    data: Data, layout: Layout, modality: str, names: list[str], *, quiet: bool = True
+) -> Cells:
+    """The cells with these features of one modality, in place of the model's."""
+    setup = replace(layout.setup, mask_var=None)
+    return Cells(data, replace(layout, features={modality: names}, setup=setup), quiet=quiet)
 
 
 def with_all_genes(fitted: Fitted, data: Data, prior: Any, gene_table: Any) -> Fitted:

@@ -12,9 +12,11 @@ from networkvi.model._decoding import DecodingMixin
 from networkvi.model._differential import DifferentialMixin
 from networkvi.model._encoding import EncodingMixin
 from networkvi.model._perturbation import PerturbationMixin
+from networkvi.model._program_tests import ProgramTestsMixin
 from networkvi.model._programs import ProgramsMixin
 from networkvi.model._published import PublishedMixin
 from networkvi.model._query import QueryMixin
+from networkvi.model._samples import SamplesMixin
 from networkvi.model._scvi_tools import ScviToolsMixin
 from networkvi.model._setup import SetupMixin
 from networkvi.model._storage import StorageMixin
@@ -32,6 +34,8 @@ class NETWORKVI(
     DecodingMixin,
     QueryMixin,
     TermsMixin,
+    ProgramTestsMixin,
+    SamplesMixin,
     ProgramsMixin,
     DifferentialMixin,
     AttributionMixin,

@@ -109,9 +109,8 @@ class TermsMixin(Core):
         stream = self._terms(adata, modality, denoised, transform_batch, prior, all_genes)
         options = {"covariate_keys": covariate_keys, "interaction": interaction, "trend": trend}
         design = self._design(stream.cells.data, groupby, group1, group2, sample_key, within, **options)
-        strict = group1 is not None and design.levels is None
         found = explain.term_comparisons(
-            stream, design, strict=strict, match_depth=match_depth, moderated=moderated
+            stream, design, strict=design.is_named, match_depth=match_depth, moderated=moderated
         )
         return explain.stacked((keys, comparison.terms()) for keys, comparison in found)
 
@@ -194,8 +193,6 @@ class TermsMixin(Core):
         `value`, `adjusted`
             Their mean activity; and that, less what the covariates explain.
         """
-        if sample_key is None:
-            raise ValueError("sample_key is None: name the obs column of the samples, such as the donor.")
         stream = self._terms(adata, modality, denoised, transform_batch, prior, all_genes)
         wiring = stream.network.wiring
         about, terms = (
@@ -204,8 +201,7 @@ class TermsMixin(Core):
         )
         options = {"covariate_keys": covariate_keys, "interaction": interaction, "trend": trend}
         design = self._design(stream.cells.data, groupby, group1, group2, sample_key, within, **options)
-        strict = group1 is not None and design.levels is None
-        found = explain.term_comparisons(stream, design, strict=strict, match_depth=match_depth)
+        found = explain.term_comparisons(stream, design, strict=design.is_named, match_depth=match_depth)
         return explain.stacked(
             (keys, each.compared.samples(about, terms, keys["group"])) for keys, each in found
         )

@@ -3,6 +3,7 @@
 from networkvi.pl._graphs import ontology, term_genes
 from networkvi.pl._model import attention, training
 from networkvi.pl._programs import programs
+from networkvi.pl._samples import samples
 from networkvi.pl._select import SIGNIFICANT, representatives
 from networkvi.pl._terms import dotplot, ranked_terms, volcano
 from networkvi.report import report
@@ -14,6 +15,7 @@ __all__ = [
     "programs",
     "ranked_terms",
     "report",
+    "samples",
     "term_genes",
     "training",
     "volcano",

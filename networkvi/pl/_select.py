@@ -30,7 +30,16 @@ def rows_of(table: pd.DataFrame, column: str, value: object) -> pd.DataFrame:
 def one_group(table: pd.DataFrame, group: object) -> pd.DataFrame:
     """One row a term, from a result of `differential_terms`."""
     require(table, ["group", "term", "name", "effect", "padj"], "differential_terms")
-    return each_once(rows_of(table, "group", group), ["term"])
+    return each_once(rows_of(as_terms(table), "group", group), ["term"])
+
+
+def as_terms(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of programs as one of terms: each goes by its own ID, since two may have one term."""
+    if "program" not in table:
+        return table
+    return table.assign(
+        term=table["program"], name=table["program"].astype(str) + " " + table["name"].astype(str)
+    )
 
 
 def each_once(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -9,7 +9,15 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from networkvi._messages import unknown
-from networkvi.pl._select import SIGNIFICANT, each_once, evidence, one_group, representatives, require
+from networkvi.pl._select import (
+    SIGNIFICANT,
+    as_terms,
+    each_once,
+    evidence,
+    one_group,
+    representatives,
+    require,
+)
 from networkvi.pl._style import EFFECT, FALL, PLAIN, RISE, axes, check_count, colour_bar, effect_colours, text
 
 
@@ -117,6 +125,7 @@ def dotplot(
     """
     check_count(n)
     require(table, ["term", "name", "effect", "padj"], "differential_terms")
+    table = as_terms(table)
     if by not in table:
         raise ValueError(unknown("column", by, table.columns, "the table"))
     each_once(table, [by, "term"])
