@@ -1,31 +1,45 @@
 """The tables of many comparisons as one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-_MAX_PLAIN_ROWS = 1_000_000
+MAX_PLAIN_ROWS = 1_000_000
+"""A longer table of terms is compact."""
+
+Keyed = Iterable[tuple[dict[str, Any], pd.DataFrame]]
 
 
-def stacked(tables: Iterable[tuple[dict[str, Any], pd.DataFrame]]) -> pd.DataFrame:
-    """Each table after the columns that name it. Past a million rows, text is categorical, to save memory."""
-    parts: dict[str, list[np.ndarray]] = {}
+def stacked(tables: Keyed) -> pd.DataFrame:
+    """Each table after the columns that name it."""
+    return pd.concat(_named(tables), ignore_index=True)
+
+
+def compact(tables: Keyed) -> pd.DataFrame:
+    """:func:`stacked` with text as categories, and single precision for all but p-values."""
+    columns: dict[str, Any] = {}
     codes: dict[str, dict[Any, int]] = {}
-    for keys, table in tables:
-        for name, column in table.assign(**keys)[[*keys, *table.columns]].items():
-            if name in keys or column.dtype.kind not in "biuf":
-                own, values = pd.factorize(column, use_na_sentinel=False)
+    for table in _named(tables):
+        for name, column in table.items():
+            if column.dtype.kind in "biuf":
+                is_short = column.dtype.kind == "f" and not name.startswith(("pval", "padj"))
+                values = column.to_numpy(np.float32 if is_short else None)
+            else:
+                own, texts = pd.factorize(column)
                 known = codes.setdefault(name, {})
-                column = np.array([known.setdefault(v, len(known)) for v in values.tolist()], np.int32)[own]
-            parts.setdefault(name, []).append(np.array(column))
-    columns = {}
-    for name in list(parts):
-        column = np.concatenate(parts.pop(name))
-        if name in codes:
-            values = pd.Index(list(codes.pop(name)), tupleize_cols=False)
-            is_large = len(column) > _MAX_PLAIN_ROWS
-            column = pd.Categorical.from_codes(column, values) if is_large else values.take(column).array
-        columns[name] = column
+                values = np.array([known.setdefault(text, len(known)) for text in texts.tolist()], np.int32)[
+                    own
+                ]
+            # Grown in place, since joining the parts at the end would hold them twice.
+            whole = columns.setdefault(name, values[:0].copy())
+            whole.resize(len(whole) + len(values), refcheck=False)
+            whole[-len(values) :] = values
+    for name, known in codes.items():
+        columns[name] = pd.Categorical.from_codes(columns[name], list(known))
     return pd.DataFrame(columns, copy=False)
+
+
+def _named(tables: Keyed) -> Iterator[pd.DataFrame]:
+    return (table.assign(**keys)[[*keys, *table.columns]] for keys, table in tables)

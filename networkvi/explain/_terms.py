@@ -39,8 +39,11 @@ class Comparison:
         effect, above_kink = self._weights @ means.scores, self._weights @ means.above_kink
         return self.network.contributions(self._learned_change, effect, above_kink)
 
-    def terms(self) -> pd.DataFrame:
-        """Every term with its tests, from the strongest rise to the strongest fall."""
+    def terms(self, *, brief: bool = False) -> pd.DataFrame:
+        """Every term with its tests, from the strongest rise to the strongest fall.
+
+        If `brief`, only terms with a `pval` under 0.05 have their top genes listed.
+        """
         wiring, first, sign = self.network.wiring, self.compared.estimate, np.sign(self.effect)
         differs, to_genes = first.pvalues(), self.network.readings[:, : len(self.change)]
         stands_out, pval, excess, test, lean = standing_out(
@@ -59,7 +62,7 @@ class Comparison:
             "auroc": self.compared.auroc,
             "pval": pval,
             "padj": padj,
-            "top_genes": self._top_genes(sign),
+            "top_genes": self._top_genes(sign * (pval < _ALPHA) if brief else sign),
             "n_genes": wiring.term_n_genes,
             "representative": wiring.term_ids[
                 representatives(self.network.alike, leaders, sign * (1 + is_hit))

@@ -82,7 +82,8 @@ class TermsMixin(Core):
         Returns
         -------
         Every term for each group (and `within`), from the strongest rise to the strongest fall: rising hits
-        (`padj` < 0.05) by `effect` times `enrichment`, other terms by their evidence, then falling hits.
+        (`padj` < 0.05) by `effect` times `enrichment`, other terms by their evidence, then falling hits. Past
+        a million rows, text is categorical, and `top_genes` is listed only where `pval` is under 0.05.
 
         `group`, `term`, `name`, `n_genes`
             The group tested, and the term's ID, name and size.
@@ -112,6 +113,9 @@ class TermsMixin(Core):
         found = explain.term_comparisons(
             stream, design, strict=design.is_named, match_depth=match_depth, moderated=moderated
         )
+        n_comparisons = len(design.tested) * (1 if design.levels is None else len(design.levels.values))
+        if n_comparisons * len(stream.kink) > explain.MAX_PLAIN_ROWS:
+            return explain.compact((keys, comparison.terms(brief=True)) for keys, comparison in found)
         return explain.stacked((keys, comparison.terms()) for keys, comparison in found)
 
     def get_term_genes(

@@ -92,6 +92,15 @@ def test_the_order_of_cells_and_genes_does_not_matter(model, adata):
     assert_frame_equal(*(table.drop(columns=["auroc", "gain"]) for table in tables), rtol=1e-3, atol=1e-5)
 
 
+def test_a_long_table_is_compact_and_says_the_same(model, monkeypatch):
+    plain = model.differential_terms("condition", within="kind")
+    monkeypatch.setattr("networkvi.explain.MAX_PLAIN_ROWS", 100)
+    table = model.differential_terms("condition", within="kind")
+    assert table["name"].dtype == "category" and table["effect"].dtype == np.float32
+    expected = plain.assign(top_genes=plain["top_genes"].where(plain["pval"] < 0.05, ""))
+    assert_frame_equal(table.astype(plain.dtypes), expected)
+
+
 def test_backed_data_are_streamed(model, adata, tmp_path, monkeypatch):
     ad.concat([adata] * 20, index_unique="-").write_h5ad(tmp_path / "large.h5ad")
     backed, sizes, read = ad.read_h5ad(tmp_path / "large.h5ad", backed="r"), [], Cells.read
