@@ -190,9 +190,7 @@ def depth() -> None:
         key = {"protein": "prot"}.get(modality, modality)
         totals = np.log1p((data if isinstance(data, ad.AnnData) else data[key]).X.sum(1).A1)
         r = terms.corrwith(pd.Series(totals, terms.index))
-        print(
-            f"  {name} {modality}: r with log depth has median {r.median():.2f}, and |r| at most {r.abs().max():.2f}"
-        )
+        print(f"  {name} {modality}, r with log depth: {r.quantile([0, 0.5, 1]).round(2).tolist()}")
         for share, run in product((0.5, 0.1), range(N_THINNINGS)):
             data.obs["thin"] = rng.random(data.n_obs) < 0.5
             cells = thinned(data, np.where(data.obs["thin"], share, 1), rng)
@@ -203,9 +201,8 @@ def depth() -> None:
                 found = {"hits": n_hits(table), "p < 0.05": (table["pval_difference"] < 0.05).mean()}
                 rows.append({"data": f"{name} {modality}", "share": share, "matched": matched} | found)
             if name == "kang" and run == 0 and ARGUMENTS.peer_runs:
-                print(
-                    f"  peer at {share}: {n_hits(peer(name, cells, ('thin', True, False), 'donor', ['donor']))} hits"
-                )
+                table = peer(name, cells, ("thin", True, False), "donor", ["donor"])
+                print(f"  peer at {share}: {n_hits(table)} hits")
     print(pd.DataFrame(rows).groupby(["data", "share", "matched"]).mean().unstack().round(3))
 
 

@@ -83,7 +83,7 @@ def _moderate(variance: np.ndarray, df: float, floor: np.ndarray) -> tuple[np.nd
     if n_scores >= _MIN_FOR_TREND and x.var() > 0:
         slope = np.clip(np.cov(x, y)[0, 1] / x.var(ddof=1), 0, 2)
     rest = y - slope * x
-    excess, prior_df = rest.var(ddof=1) - polygamma(1, df / 2), min(_MAX_PRIOR_DF, n_scores / 2)
+    excess, prior_df = rest.var(ddof=1) - polygamma(1, df / 2), np.clip(n_scores / 8, 2, _MAX_PRIOR_DF)
     if polygamma(1, prior_df / 2) < excess:
         prior_df = brentq(lambda value: polygamma(1, value / 2) - excess, 1e-3, prior_df)
     prior = floor**slope * np.exp(rest.mean() + digamma(prior_df / 2) - np.log(prior_df / 2))
