@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TypeVar
 
+E = TypeVar("E", bound=Exception)
 _MAX_LISTED = 20
 
 
@@ -20,3 +22,9 @@ def unknown(kind: str, name: object, valid: Iterable[object], where: str) -> str
     nearest = get_close_matches(str(name).lower(), by_lower, n=1)
     hint = f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
     return f"There is no {kind} {name!r} in {where}.{hint} It has {listed(names)}."
+
+
+def with_flag(error: E, fix: str) -> E:
+    """The same error, with the fix that the command line gives in place of a Python argument."""
+    vars(error)["flag"] = fix
+    return error

@@ -71,7 +71,10 @@ MODALITIES = {
         "gene_table= or feature_genes=read_peak_annotation(path).",
     ),
 }
-_NOT_MODELLED = "hto|hash(ing|tags?)?|multiplexing capture|crispr( guide capture)?|gdo|airr|tcr|bcr|custom"
+_NOT_MODELLED = (
+    "hto|hash(ing|tags?)?|(multiplexing|antigen) capture|crispr( guide capture)?|gdo|airr|tcr|bcr|custom"
+    "|negative control( probe)?|.* codeword|genomic control|spike in"
+)
 
 
 def record(modality: str) -> Modality:

@@ -39,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         is_ours = isinstance(error, ValueError | OSError | MemoryError | FloatingPointError) and str(error)
         message = error if is_ours else f"{type(error).__name__}: {error} (--debug shows where)"
-        _say("error", message, *getattr(error, "__notes__", ()))
+        flags = [f"On the command line, {flag}."] if (flag := getattr(error, "flag", "")) else []
+        _say("error", message, *getattr(error, "__notes__", ()), *flags)
         return 1
     return 0
 

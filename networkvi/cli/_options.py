@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import networkvi
+from networkvi._modalities import MODALITIES
 
 _DEMO_EPOCHS = 20
 
@@ -17,7 +18,11 @@ class Options:
 
     out: Path
     input: Path | None = None
+    more_inputs: Sequence[Path] = ()
     layer: str | None = None
+    use_raw: bool = False
+    transpose: bool = False
+    modalities: Sequence[tuple[str, str]] = ()
     protein_key: str | None = None
     allow_fractions: bool = False
     stream: bool = False
@@ -28,6 +33,7 @@ class Options:
     n_genes: int = 4000
     n_peaks: int = 50_000
     prior: Sequence[Path] = ()
+    organism: str | None = None
     gene_table: Path | None = None
     peak_annotation: Path | None = None
     max_epochs: int | None = None
@@ -36,9 +42,13 @@ class Options:
     debug: bool = False
 
     @property
+    def inputs(self) -> list[Path]:
+        return [path for path in (self.input, *self.more_inputs) if path]
+
+    @property
     def files(self) -> list[Path]:
         """Every path that the run reads."""
-        return [path for path in (self.input, *self.prior, self.gene_table, self.peak_annotation) if path]
+        return [path for path in (*self.inputs, *self.prior, self.gene_table, self.peak_annotation) if path]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -79,6 +89,7 @@ def parse(arguments: Sequence[str] | None) -> Options:
         return Options(groupby="condition", reference="control", n_genes=2000, **given)
     if "reference" in given and "groupby" not in given:
         run.error("--reference needs --groupby")
+    given["input"], *given["more_inputs"] = given["input"]
     return Options(**given)
 
 
@@ -87,8 +98,9 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
     add(
         "input",
         type=Path,
+        nargs="+",
         metavar="INPUT",
-        help=".h5ad, .h5mu, zarr, 10x .h5, or an mtx folder or its .tar.gz",
+        help=".h5ad, .h5mu, zarr, 10x .h5, .loom, .csv, .tsv, or a folder or .tar.gz; several are batches",
     )
     add(
         "--devices", type=_whole(1), metavar="N", help="GPUs, or else CPU processes, to train on (default: 1)"
@@ -97,6 +109,15 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
     add = run.add_argument_group("data").add_argument
     add("--batch-key", metavar="KEY", help="obs column of the batches to correct")
     add("--layer", metavar="NAME", help="layer that holds the counts, if X does not")
+    add("--use-raw", action="store_true", help="read counts from raw (default: if only raw has counts)")
+    add("--transpose", action="store_true", help="the input has features as rows, and cells as columns")
+    add(
+        "--modalities",
+        type=_pair,
+        nargs="+",
+        metavar="KIND=KEY",
+        help="a MuData's parts, as in rna=x protein=y",
+    )
     add("--protein-key", metavar="KEY", help="obsm key of protein counts, in an AnnData")
     add("--n-genes", type=_whole(1), metavar="N", help=f"variable genes to use (default: {Options.n_genes})")
     add("--n-peaks", type=_whole(1), metavar="N", help=f"commonest peaks to use (default: {Options.n_peaks})")
@@ -113,8 +134,16 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
         "an .obo with its GAF or gene2go files; a .gmt, alone or with Reactome's relations; or an edge table"
     )
     add("--prior", type=Path, nargs="+", metavar="FILE", help=files)
+    add("--organism", metavar="NAME", help="human, mouse or an NCBI taxon ID (default: by the genes' names)")
     add("--gene-table", type=Path, metavar="FILE", help="GTF file or table of gene names and coordinates")
     add("--peak-annotation", type=Path, metavar="FILE", help="Cell Ranger's links from peaks to genes")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    kind, _, key = text.partition("=")
+    if kind not in MODALITIES or not key:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KIND=KEY, with a KIND of {', '.join(MODALITIES)}")
+    return kind, key
 
 
 def _whole(least: int) -> Callable[[str], int]:

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from anndata.io import read_elem, write_elem
+from anndata.io import read_elem, write_elem, write_h5ad
 from mudata import MuData
 
 from networkvi._files import atomic_path
@@ -61,6 +61,10 @@ def write_annotated(source: Input, path: Path) -> None:
         if store is None:
             (data.write_h5mu if isinstance(data, MuData) else data.write_h5ad)(scratch)
             return
+        if isinstance(data, AnnData) and data.isbacked:
+            # The method of the same name would go on to read its counts from the new file.
+            write_h5ad(scratch, data)
+            return
         if isinstance(store, h5py.File):
             shutil.copyfile(store.filename, scratch)
         else:
@@ -78,7 +82,7 @@ def _annotate(file: h5py.File, data: AnnData | MuData) -> None:
     # A MuData that is built from its modalities may order its cells otherwise than the file.
     rows = np.arange(len(obs)) if obs.index.equals(data.obs_names) else data.obs_names.get_indexer(obs.index)
     if CLUSTER in data.obs:
-        write_elem(file, "obs", obs.assign(**{CLUSTER: data.obs[CLUSTER].array[rows]}))
+        write_elem(file, "obs", data.obs.iloc[rows])
     if "obsm" not in file:
         write_elem(file, "obsm", {})
     for key in (LATENT, UMAP):
@@ -87,12 +91,9 @@ def _annotate(file: h5py.File, data: AnnData | MuData) -> None:
         {f"mod/{key}": part for key, part in data.mod.items()} if isinstance(data, MuData) else {"/": data}
     )
     for where, part in parts.items():
-        if FEATURE in part.var:
-            write_elem(
-                file[where],
-                "var",
-                read_elem(file[where]["var"]).assign(**{FEATURE: part.var[FEATURE].to_numpy()}),
-            )
+        for name, table in (("var", part), ("raw/var", part.raw)):
+            if table is not None:
+                write_elem(file[where], name, table.var)
 
 
 def _copy(source: Any, target: h5py.Group) -> None:

@@ -2,7 +2,9 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 
+import anndata
 import pandas as pd
 import scvi
 from anndata import AnnData
@@ -33,11 +35,16 @@ def run(options: Options, warned: list[str]) -> None:
     scvi.settings.seed = options.seed
     with ExitStack() as stack:
         folder = None if cluster().global_rank() else stack.enter_context(claim(out))
+        # What anndata reads, it must write back, and it reads pandas' nullable strings.
+        stack.enter_context(anndata.settings.override(allow_write_nullable_strings=True))
         source = open_input(options, stack)
         if source.store is not None:
             logger.info("Streaming the counts from %s.", options.input)
+        if source.sample_key and options.batch_key is None:
+            logger.info("Each sample is a batch, named in obs[%r].", source.sample_key)
+            options = replace(options, batch_key=source.sample_key)
         model, digest = prepare(source.data, options)
-        about = describe(options, options.files) if folder else {}
+        about = describe(options, [*source.files, *options.files[len(options.inputs) :]]) if folder else {}
         checkpoints = out / _output.CHECKPOINTS / digest
         devices = "auto" if options.devices == 1 else options.devices
         model.train(options.max_epochs, devices=devices, checkpoint_dir=checkpoints)

@@ -1,10 +1,7 @@
-"""Cell Ranger's outputs."""
+"""Cell Ranger's outputs, and the mtx files of other pipelines."""
 
 import re
-import tarfile
-import tempfile
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import h5py
 import pandas as pd
@@ -15,14 +12,9 @@ from mudata import MuData
 
 from networkvi._messages import listed
 from networkvi._modalities import modality_named
-from networkvi.data import Data
+from networkvi.data import Data, check_structure
 
 _MAX_COLUMNS = 12  # Rows of one features.tsv may differ in length.
-_PARTS = {
-    "matrix.mtx": r"matrix\.mtx",
-    "barcodes.tsv": r"barcodes\.tsv",
-    "features.tsv": r"(features|genes)\.tsv|peaks\.bed",
-}
 
 
 def is_tenx(file: h5py.File) -> bool:
@@ -39,49 +31,34 @@ def read_h5(path: Path) -> Data:
         genomes = [None] if "matrix" in file else list(file)
     # Before version 3, each genome has a matrix of its own.
     parts = [scanpy.read_10x_h5(path, genome=genome, gex_only=False) for genome in genomes]
+    for part in parts:
+        check_structure(part.X, str(path))
     counts = sp.hstack([part.X for part in parts], format="csr")
     return _by_type(AnnData(counts, parts[0].obs, pd.concat([part.var for part in parts])))
 
 
-def read_folder(folder: Path) -> Data:
-    """An mtx folder, gzipped or not. The files' names may have a prefix, as GEO gives them."""
-    return _read_mtx(*(folder / name for name in _find((path.name for path in folder.iterdir()), folder)))
-
-
-def read_archive(path: Path) -> Data:
-    """An mtx folder in a tar archive."""
-    with tarfile.open(path) as archive, tempfile.TemporaryDirectory(prefix="networkvi-") as scratch:
-        names = _find((member.name for member in archive if member.isfile()), path)
-        copies = [Path(scratch, PurePosixPath(name).name) for name in names]
-        for name, copy in zip(names, copies, strict=True):
-            copy.write_bytes(archive.extractfile(name).read())  # type: ignore[union-attr]
-        return _read_mtx(*copies)
-
-
-def _find(names: Iterable[str], where: Path) -> list[str]:
-    visible = sorted(name for name in names if not PurePosixPath(name).name.startswith("."))
-    chosen: list[str] = []
-    for part, pattern in _PARTS.items():
-        # A file beside its gzipped self counts once.
-        found = {
-            name.removesuffix(".gz"): name for name in visible if re.search(rf"({pattern})(\.gz)?$", name)
-        }
-        if len(found) != 1:
-            has = f"several ({listed(found)})" if found else "none"
-            raise ValueError(
-                f"{where} should hold one {part} or {part}.gz, and has {has}: name the folder of one "
-                "matrix, such as filtered_feature_bc_matrix."
-            )
-        chosen += found.values()
-    return chosen
-
-
-def _read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
+def read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
+    """A matrix with its lists of cells and features, whose lengths say which way round it is."""
     try:
-        counts = sp.csr_matrix(scipy.io.mmread(matrix).T)
+        counts = sp.csr_matrix(scipy.io.mmread(matrix))
     except ValueError as error:
         raise ValueError(f"{matrix.name} is damaged, or gzipped without .gz in its name ({error})") from None
-    cells, rows = _rows(barcodes, counts.shape[0]), _rows(features, counts.shape[1])
+    is_parse = ".csv" in barcodes.suffixes
+    cells, rows = map(_table if is_parse else _rows, (barcodes, features))
+    # A square matrix goes by its maker: Parse and kb write cells as rows, and Cell Ranger as columns.
+    by_maker = is_parse or ".txt" in barcodes.suffixes
+    if counts.shape != (len(cells), len(rows)) or (len(cells) == len(rows) and not by_maker):
+        counts = counts.T.tocsr()
+    for path, found, n_expected in zip((barcodes, features), (cells, rows), counts.shape, strict=True):
+        if len(found) != n_expected:
+            raise ValueError(
+                f"{path.name} has {len(found):,} rows, but the matrix has {n_expected:,}: the files must "
+                "come from one run, and have no header."
+            )
+    if is_parse:
+        names = rows.get("gene_name", rows.iloc[:, 0]).mask(lambda name: name == "", rows.iloc[:, 0])
+        obs = cells.iloc[:, 1:].set_axis(list(cells.iloc[:, 0]))
+        return _by_type(AnnData(counts, obs, rows.set_axis(list(names))))
     if ".bed" in features.suffixes and 2 in rows:
         var = pd.DataFrame({"feature_types": "Peaks"}, index=list(rows[0] + ":" + rows[1] + "-" + rows[2]))
     else:
@@ -98,7 +75,11 @@ def _read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
     return _by_type(AnnData(counts, pd.DataFrame(index=list(cells[0])), var))
 
 
-def _rows(path: Path, n_expected: int) -> pd.DataFrame:
+def _table(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype=str, na_filter=False)
+
+
+def _rows(path: Path) -> pd.DataFrame:
     """A list of barcodes or features, without blank rows or blank columns at the end."""
     try:
         rows = pd.read_csv(path, sep="\t", names=range(_MAX_COLUMNS), dtype=str, na_filter=False)
@@ -106,11 +87,8 @@ def _rows(path: Path, n_expected: int) -> pd.DataFrame:
         raise ValueError(f"{path.name} is not UTF-8 text with tabs between its columns ({error}).") from None
     rows = rows.map(lambda cell: " ".join(cell.split()))
     rows = rows.loc[(rows != "").any(axis=1), (rows != "").any().iloc[::-1].cummax().iloc[::-1]]
-    if len(rows) != n_expected:
-        raise ValueError(
-            f"{path.name} has {len(rows):,} rows, but the matrix has {n_expected:,}: the files must come "
-            "from one run, and have no header."
-        )
+    if rows.empty:
+        raise ValueError(f"{path.name} is empty: export it again.")
     if rows.shape[1] == 1 and rows[0].str.contains("[,;]").all():
         raise ValueError(f"{path.name} starts with {rows.iloc[0, 0]!r}: separate its columns with tabs.")
     if (gaps := (rows.iloc[:, :3] == "").any(axis=1)).any():

@@ -2,14 +2,15 @@
 
 from networkvi.data._align import unmasked
 from networkvi.data._cells import Cells
+from networkvi.data._choices import without_controls
 from networkvi.data._labels import Labels
-from networkvi.data._layout import Layout, Setup
+from networkvi.data._layout import RAW, Layout, Setup
 from networkvi.data._loader import Loader
-from networkvi.data._matrix import Matrix
+from networkvi.data._matrix import Matrix, check_structure, holds_counts
 from networkvi.data._obs import categorical, label, obs_column, rows_of
 from networkvi.data._padding import padded
 from networkvi.data._register import Registration, extend, measured_cells, register
 from networkvi.data._registry import registered_as, registration_of, set_up
 from networkvi.data._stamp import Stamp
-from networkvi.data._tables import Data, Table, find_tables, recognise
+from networkvi.data._tables import Data, Table, find_tables, has_layer, named, recognise
 from networkvi.data._thinning import ThinnedCells

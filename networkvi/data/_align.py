@@ -1,14 +1,19 @@
 """Matching other data's modalities and features to a model's, by name."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from mudata import MuData
 
+from networkvi._modalities import modality_named
+from networkvi.data._choices import without_controls
 from networkvi.data._layout import Layout, Setup
-from networkvi.data._tables import Data, Table, find_tables, masked
+from networkvi.data._tables import Data, Table, find_tables, has_layer, masked
+from networkvi.prior import ensembl_ids, unpunctuated
 
 PADDED = "networkvi_padded"
 """The `var` column that marks features which `prepare_query_*` filled with zeros."""
@@ -21,7 +26,8 @@ def tables_for(data: Data, layout: Layout) -> dict[str, Table]:
     if setup.mask_var is not None and any(setup.mask_var in table.var for table in tables.values()):
         # Only for the same mask, under which repeated names were numbered at set-up.
         marked = masked(tables, setup.mask_var)
-        tables |= {name: t for name, t in marked.items() if list(t.names) == layout.features.get(name)}
+        for chosen in (without_controls(marked), marked):
+            tables |= {name: t for name, t in chosen.items() if list(t.names) == layout.features.get(name)}
     if "rna" in tables and not isinstance(data, MuData):
         # An AnnData that does not say what it holds may be any of the modalities.
         names, free = (
@@ -51,7 +57,7 @@ def _fitting(setup: Setup, data: Data, layout: Layout) -> Setup:
         layers = {
             name: key
             for name, key in setup.layers.items()
-            if name in mods and key in data.mod[mods[name]].layers
+            if name in mods and has_layer(data.mod[mods[name]], key)
         }
         return replace(setup, mods=mods, layers=layers)
     obsm = getattr(data, "obsm", {})
@@ -59,17 +65,54 @@ def _fitting(setup: Setup, data: Data, layout: Layout) -> Setup:
     n_columns = sum(len(layout.features.get(name, [])) for name in ("rna", "atac"))
     return replace(
         setup,
-        layers={name: key for name, key in setup.layers.items() if key in getattr(data, "layers", {})},
+        layers={
+            name: key
+            for name, key in setup.layers.items()
+            if isinstance(data, AnnData) and has_layer(data, key)
+        },
         protein_obsm_key=setup.protein_obsm_key if has_proteins else None,
         protein_names_uns_key=setup.protein_names_uns_key if has_proteins else None,
         split=setup.split if getattr(data, "n_vars", None) == n_columns else None,
     )
 
 
-def align(table: Table, names: list[str], modality: str, quiet: bool) -> np.ndarray:
+def warn_of_modalities(tables: dict[str, Table], layout: Layout) -> None:
+    """Say which of the model's modalities other data lack, or hold under a name that does not tell."""
+    for name in layout.features:
+        if name not in tables:
+            warnings.warn(f"The data have no {name} modality, so it counts as not measured.", stacklevel=3)
+        elif (key := tables[name].mod) not in (None, layout.setup.mods.get(name)) and not modality_named(key):
+            warnings.warn(f"mdata[{key!r}] is taken as {name} by its content.", stacklevel=3)
+
+
+def _places(table: Table, names: list[str], ids: list[str]) -> np.ndarray:
+    """Match by Ensembl ID, then by name, then by what R and Seurat leave of a name."""
+    own = list(table.names)
+    if own == names:
+        return np.arange(len(names))
+    place = np.full(len(own), -1)
+    keys: list[tuple[Iterable[str], Iterable[str]]] = (
+        [(ensembl_ids(table.var), ids)] if len(ids) == len(names) else []
+    )
+    for theirs, ours in [*keys, (own, names), (map(_loosely, own), map(_loosely, names))]:
+        if len(free := np.setdiff1d(np.arange(len(names)), place)) and (place < 0).any():
+            # A key that is repeated on either side settles nothing.
+            known = pd.Series(list(ours), dtype=object).drop_duplicates(keep=False)
+            known = known[(known != "") & known.index.isin(free)]
+            asked = pd.Series(list(theirs), dtype=object)
+            found = np.append(known.index, -1)[pd.Index(known).get_indexer(asked)]
+            place = np.where((place < 0) & ~asked.duplicated(keep=False), found, place)
+    return place
+
+
+def _loosely(name: str) -> str:
+    return unpunctuated(name).removeprefix("chr")
+
+
+def align(table: Table, layout: Layout, modality: str, quiet: bool) -> np.ndarray:
     """The model's place for each of the table's features, or -1."""
-    wanted = pd.Index(names, dtype=object)
-    place = wanted.get_indexer(table.names)
+    names = layout.features[modality]
+    wanted, place = pd.Index(names, dtype=object), _places(table, names, layout.ids.get(modality, []))
     if (place >= 0).sum() < _MIN_OVERLAP * len(names):
         # The model's names may be in a column, as when one data set is indexed by symbol and one by ID.
         for _, column in table.var.select_dtypes(exclude=["number", "bool"]).items():

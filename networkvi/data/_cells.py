@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import torch
 
 from networkvi._modalities import record
-from networkvi.data._align import align, tables_for
+from networkvi.data._align import align, tables_for, warn_of_modalities
 from networkvi.data._layout import Layout
 from networkvi.data._matrix import Matrix
 from networkvi.data._obs import categorical, continuous, has_column, obs_column, obs_frame, rows_of
@@ -25,15 +25,17 @@ class Cells:
     def __init__(self, data: Data, layout: Layout, *, quiet: bool = False) -> None:
         self.data, self.layout = data, layout
         self.matrices: dict[str, Matrix] = {}
-        for modality, table in tables_for(data, layout).items():
+        for modality, table in (tables := tables_for(data, layout)).items():
             names = layout.features[modality]
-            features = align(table, names, modality, quiet)
+            features = align(table, layout, modality, quiet)
             fractions = layout.setup.allow_fractions
             matrix = Matrix(table, rows_of(data, table.mod), features, names, allow_fractions=fractions)
             if matrix.present.any():
                 self.matrices[modality] = matrix
         if not self.matrices:
             raise ValueError(f"The data hold none of the model's modalities ({', '.join(layout.features)}).")
+        if not quiet:
+            warn_of_modalities(tables, layout)
         self.on_disk = any(matrix.on_disk for matrix in self.matrices.values())
         self.unknown: dict[str, str] = {}
         """For each covariate that the model cannot use, the reason."""

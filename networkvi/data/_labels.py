@@ -1,6 +1,6 @@
 """An `obs` column as groups of cells."""
 
-import logging
+import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,8 +8,6 @@ import numpy as np
 from networkvi._messages import unknown
 from networkvi.data._obs import label, obs_column
 from networkvi.data._tables import Data
-
-logger = logging.getLogger(__name__)
 
 
 class Labels(NamedTuple):
@@ -25,7 +23,7 @@ class Labels(NamedTuple):
         if column.isna().all():
             raise ValueError(f"obs[{key!r}] is missing for every cell.")
         if n_missing := int(column.isna().sum()):
-            logger.info("Left out %d cells for which obs[%r] is missing.", n_missing, key)
+            warnings.warn(f"Left out {n_missing:,} cells for which obs[{key!r}] is missing.", stacklevel=2)
         return cls(key, column.cat.codes.to_numpy(np.int64), column.cat.categories.tolist())
 
     def code(self, value: object) -> int:

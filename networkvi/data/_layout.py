@@ -6,6 +6,9 @@ from typing import Any, Self
 
 from networkvi.module import Covariates
 
+RAW = ".raw"
+"""Stands for `adata.raw` among the names of layers."""
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -40,7 +43,8 @@ class Layout:
 
     `categories` and `blocks` have an entry for the batch, then one for each categorical covariate; a block is
     the reference's categories or those that one query added. `moments` holds each continuous covariate's mean
-    and standard deviation. `off_panel` maps a batch to the proteins that it did not measure.
+    and standard deviation. `off_panel` maps a batch to the proteins that it did not measure. `ids` holds the
+    Ensembl ID of each feature, empty if it has none, for the modalities whose data state any.
     """
 
     setup: Setup
@@ -49,6 +53,7 @@ class Layout:
     blocks: list[list[int]]
     moments: list[list[float]]
     off_panel: dict[str, list[str]] = field(default_factory=dict)
+    ids: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def covariates(self) -> Covariates:

@@ -1,5 +1,6 @@
 """Reading checked counts from any matrix, in memory or on disk."""
 
+from shlex import quote
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from networkvi._memory import check_fits
+from networkvi._messages import with_flag
 from networkvi.data._tables import Table
 
 _MAX_GAP = 32  # On disk, reading through a gap of this many rows is cheaper than a new request.
@@ -54,6 +56,8 @@ class Matrix:
         return sp.vstack(runs, format="csr")[(wanted + offsets)[order]]
 
     def _placed(self, block: Any) -> sp.csr_matrix:
+        block = block.compute() if hasattr(block, "compute") else block
+        check_structure(block, self.table.where)
         counts = _as_csr(block)
         if self._in_place:
             return counts
@@ -72,9 +76,23 @@ class Matrix:
         entry = int(good.argmin())
         cell = self.table.owner.obs_names[rows[np.searchsorted(counts.indptr, entry, side="right") - 1]]
         feature, value = self.names[counts.indices[entry]], values[entry]
+        fix, flag = _remedy(self.table, value)
+        cause = f"{self.table.where} is not raw counts (cell {cell!r}, feature {feature!r} is {value:.4g})."
+        raise with_flag(ValueError(f"{cause} {fix}"), flag)
+
+
+def check_structure(matrix: Any, where: str, *, indices: bool = True) -> None:
+    """Refuse a sparse matrix that points outside itself. scipy does not look, and would crash."""
+    if not sp.issparse(matrix) or matrix.format not in ("csr", "csc"):
+        return
+    indptr, width = matrix.indptr, matrix.shape[matrix.format == "csr"]
+    is_sound = indptr[0] == 0 and (indptr[1:] >= indptr[:-1]).all() and indptr[-1] <= len(matrix.indices)
+    if is_sound and indices and len(used := matrix.indices[: indptr[-1]]):
+        is_sound = used.min() >= 0 and used.max() < width
+    if not is_sound:
         raise ValueError(
-            f"{self.table.where} is not raw counts (cell {cell!r}, feature {feature!r} is {value:.4g}). "
-            + _remedy(self.table, value)
+            f"{where} is damaged: its sparse indices point outside the matrix. Export it again; indices from "
+            "R start at 1, and must start at 0."
         )
 
 
@@ -82,12 +100,14 @@ def _by_rows(table: Table) -> Any:
     matrix = table.matrix
     if isinstance(matrix, pd.DataFrame):
         return matrix.to_numpy()
-    if sp.issparse(matrix):
-        return matrix if matrix.format == "csr" else matrix.tocsr()
-    if getattr(matrix, "format", None) == "csc":
+    if not sp.issparse(matrix) and getattr(matrix, "format", None) == "csc":
         fix = "Cells cannot be streamed from CSC: save the counts as CSR."
         check_fits(24 * matrix.group["data"].shape[0], f"Loading {table.where}", fix)
-        return matrix.to_memory().tocsr()
+        matrix = matrix.to_memory()
+    if sp.issparse(matrix):
+        # The indices of rows are checked as they are read.
+        check_structure(matrix, table.where, indices=matrix.format != "csr")
+        return matrix if matrix.format == "csr" else matrix.tocsr()
     return matrix
 
 
@@ -101,24 +121,47 @@ def _as_csr(block: Any) -> sp.csr_matrix:
     return sp.csr_matrix(np.asarray(block, dtype=np.float32))
 
 
-def _holds_counts(matrix: Any) -> bool:
-    values = _as_csr((matrix.tocsr() if sp.issparse(matrix) else matrix)[:200]).data
+def _sample(matrix: Any) -> sp.csr_matrix:
+    check_structure(matrix, "The matrix")
+    return _as_csr((matrix.tocsr() if sp.issparse(matrix) else matrix)[:200])
+
+
+def holds_counts(matrix: Any) -> bool:
+    """Whether a matrix starts with whole numbers that are not negative."""
+    values = np.empty(0) if matrix is None else _sample(matrix).data
     return bool(
         len(values) and np.isfinite(values).all() and values.min() >= 0 and (values == np.rint(values)).all()
     )
 
 
-def _remedy(table: Table, value: float) -> str:
+def _is_normalised(matrix: Any) -> bool:
+    """Whether cells have one total, or hold the logarithms of multiples of their least value."""
+    rows = [row.data[row.data > 0].astype(np.float64) for row in _sample(matrix)]
+    if not (rows := [row for row in rows if len(np.unique(row)) > 2]):
+        return False
+    with np.errstate(all="ignore"):
+        multiples = ([(base**row - 1) / (base ** row.min() - 1) for row in rows] for base in (np.e, 2, 10))
+        shares = [
+            np.mean([np.abs(each - np.rint(each)).max() < 0.02 for each in cells]) for cells in multiples
+        ]
+    return max(shares) > 0.5 or (
+        len(rows) > 1 and np.allclose([row.sum() for row in rows], rows[0].sum(), 1e-3)
+    )
+
+
+def _remedy(table: Table, value: float) -> tuple[str, str]:
+    """What to do about a value that is no count, in Python and on the command line."""
     if not np.isfinite(value) or value >= _MAX_COUNT:
-        return "Remove that cell or feature, or set the value to its count."
+        return "Remove that cell or feature, or set the value to its count.", ""
     adata, owner = table.owner, table.where.split(".")[0]
     if table.in_var:
         for name, layer in adata.layers.items():
-            if name is not None and f"[{name!r}]" not in table.where and _holds_counts(layer):
-                argument = "layer" if table.mod is None else "its rna_layer, protein_layer or atac_layer as "
-                return f"{owner}.layers[{name!r}] is: pass {argument}{'=' * (table.mod is None)}{name!r}."
-        if adata.raw is not None and _holds_counts(adata.raw.X):
-            return f"{owner}.raw is: use {owner}.raw.to_adata()."
-    return "Pass the counts before normalisation" + (
-        "." if value < 0 else "; or allow_fractions=True, if they are counts corrected for ambient RNA."
-    )
+            if name is not None and f"[{name!r}]" not in table.where and holds_counts(layer):
+                argument = "layer=" if table.mod is None else "its rna_layer, protein_layer or atac_layer as "
+                return f"{owner}.layers[{name!r}] is: pass {argument}{name!r}.", f"pass --layer {quote(name)}"
+        if not table.in_raw and adata.raw is not None and holds_counts(adata.raw.X):
+            return f"{owner}.raw is: pass use_raw=True.", "pass --use-raw"
+    if value < 0 or _is_normalised(table.matrix):
+        return "The values are normalised: pass the counts from before that step.", ""
+    fix = "Pass the counts before normalisation; or allow_fractions=True, if ambient RNA was removed."
+    return fix, "--allow-fractions accepts corrected counts"

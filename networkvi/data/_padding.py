@@ -18,6 +18,9 @@ def padded(adata: AnnData, features: Mapping[str, list[str]], matrices: Mapping[
         raise ValueError(
             "A backed query cannot be padded, and need not be: pass it to load_query_data as it is."
         )
+    raw = adata.raw
+    if any(matrix.table.in_raw for matrix in matrices.values()):
+        adata = raw.to_adata()
     sources = []
     for modality, names in features.items():
         source = np.full(len(names), -1)
@@ -45,6 +48,6 @@ def padded(adata: AnnData, features: Mapping[str, list[str]], matrices: Mapping[
     layers = {name: pad(layer) for name, layer in adata.layers.items() if name is not None}
     kept = {"obsm": dict(adata.obsm), "obsp": dict(adata.obsp), "uns": dict(adata.uns), "layers": layers}
     result = AnnData(None if adata.X is None else pad(adata.X), adata.obs.copy(), var, **kept)
-    if adata.raw is not None:
-        result.raw = adata.raw.to_adata()
+    if raw is not None:
+        result.raw = raw.to_adata()
     return result

@@ -10,10 +10,12 @@ from mudata import MuData
 
 from networkvi._modalities import record
 from networkvi.data._cells import Cells
+from networkvi.data._choices import warn_of_choices, without_controls
 from networkvi.data._layout import Layout, Setup
 from networkvi.data._obs import categorical, continuous
 from networkvi.data._stamp import Stamp
 from networkvi.data._tables import Data, find_tables, masked
+from networkvi.prior import ensembl_ids
 
 _BLOCK = 2048
 
@@ -38,6 +40,8 @@ def register(data: Data, setup: Setup) -> Registration:
     tables = find_tables(data, setup)
     if unused := [name for name in setup.layers if name not in tables and isinstance(data, MuData)]:
         raise ValueError(f"{unused[0]}_layer is given, but the data have no {unused[0]} modality.")
+    found, tables = tables, without_controls(tables)
+    warn_of_choices(data, setup, found, tables)
     if setup.mask_var is not None:
         tables = masked(tables, setup.mask_var)
     setup = replace(setup, mods={name: table.mod for name, table in tables.items() if table.mod is not None})
@@ -46,12 +50,14 @@ def register(data: Data, setup: Setup) -> Registration:
         for key in (setup.batch_key, *setup.categorical_keys)
     ]
     columns = [continuous(data, key, setup.key_mods.get(key)) for key in setup.continuous_keys]
+    ids = {name: ensembl_ids(table.var) for name, table in tables.items() if record(name).is_genes}
     layout = Layout(
         setup,
         {name: list(table.names) for name, table in tables.items()},
         categories,
         [[len(names)] for names in categories],
         [[float(column.mean()), float(column.std()) or 1.0] for column in columns],
+        ids={name: own for name, own in ids.items() if any(own)},
     )
     layout, measured = _scan(Cells(data, layout, quiet=True), first_new_batch=0)
     for name, cells in measured.items():

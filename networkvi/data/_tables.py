@@ -1,6 +1,6 @@
 """Finding each modality's counts in an AnnData or MuData."""
 
-import logging
+import re
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -11,15 +11,14 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 from mudata import MuData
 
-from networkvi._messages import unknown
+from networkvi._messages import unknown, with_flag
 from networkvi._modalities import MODALITIES, modality_named
-from networkvi.data._layout import Setup
+from networkvi.data._layout import RAW, Setup
 from networkvi.prior import PEAK
 
-logger = logging.getLogger(__name__)
 Data: TypeAlias = AnnData | MuData
 
-_TYPE_COLUMNS = ("feature_types", "feature_type", "modality")
+TYPE_COLUMNS = ("feature_types", "feature_type", "modality")
 _MAX_PANEL = 400  # Antibody panels are smaller than this, and sets of variable genes larger.
 
 
@@ -45,6 +44,15 @@ class Table:
         """Whether the features are rows of the owner's `var`, as those in `obsm` are not."""
         return ".obsm" not in self.where
 
+    @property
+    def in_raw(self) -> bool:
+        return self.where.endswith(".raw.X")
+
+    @property
+    def whole_var(self) -> pd.DataFrame:
+        """The user's own table, of which `columns` are rows."""
+        return self.owner.raw.var if self.in_raw else self.owner.var
+
     def select(self, keep: np.ndarray) -> "Table":
         return replace(self, columns=self.columns[keep], var=self.var.iloc[keep])
 
@@ -60,8 +68,6 @@ def find_tables(data: Data, setup: Setup) -> dict[str, Table]:
     elif isinstance(data, AnnData):
         whole = _main(data, setup.layers.get("rna"), None)
         kinds = _feature_kinds(whole.var, setup.split)
-        if left_out := int((~np.isin(kinds, list(MODALITIES))).sum()):
-            logger.info("Left out %d features that are not genes, antibodies or peaks.", left_out)
         tables = {name: whole.select(np.flatnonzero(kinds == name)) for name in MODALITIES if name in kinds}
         if setup.protein_obsm_key is not None:
             tables["protein"] = _proteins(data, setup.protein_obsm_key, setup.protein_names_uns_key)
@@ -88,15 +94,36 @@ def in_memory(frame: Any) -> pd.DataFrame:
     return frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
 
 
+def has_layer(adata: AnnData, layer: str) -> bool:
+    return adata.raw is not None if layer == RAW else layer in adata.layers
+
+
+def named(frame: pd.DataFrame) -> pd.DataFrame:
+    """`obs` or `var` with its names as the index. anndata leaves SeuratDisk's in a column `_index`."""
+    if "_index" in frame and frame.index.astype(str).equals(pd.RangeIndex(len(frame)).astype(str)):
+        return frame.drop(columns="_index").set_axis(pd.Index(list(map(str, frame["_index"]))))
+    return frame
+
+
+def _raw(adata: AnnData, owner: str, mod: str | None) -> Table:
+    if adata.raw is None:
+        raise ValueError(f"{owner}.raw is empty: leave out use_raw (--use-raw).")
+    var, own = named(in_memory(adata.raw.var)), in_memory(adata.var)
+    if own.index.is_unique:  # Marks of variable genes are made after `raw` is set.
+        var = pd.concat([var, own[own.columns.difference(var.columns)].reindex(var.index)], axis=1)
+    return Table(adata.raw.X, np.arange(len(var)), var, adata, f"{owner}.raw.X", mod)
+
+
 def _main(adata: AnnData, layer: str | None, mod: str | None) -> Table:
     owner = "adata" if mod is None else f"mdata[{mod!r}]"
+    if layer == RAW:
+        return _raw(adata, owner, mod)
     if layer is not None and layer not in adata.layers:
         raise ValueError(unknown("layer", layer, adata.layers, f"{owner}.layers"))
     matrix = adata.X if layer is None else adata.layers[layer]
     if matrix is None:
-        raise ValueError(
-            f"{owner}.X is empty: name the layer that holds counts (it has {list(adata.layers)})."
-        )
+        message = f"{owner}.X is empty: name the layer that holds counts (it has {list(adata.layers)})."
+        raise with_flag(ValueError(message), "pass --layer NAME, or --use-raw")
     where = f"{owner}.X" if layer is None else f"{owner}.layers[{layer!r}]"
     return Table(matrix, np.arange(adata.n_vars), in_memory(adata.var), adata, where, mod)
 
@@ -116,49 +143,52 @@ def _proteins(adata: AnnData, key: str, names_key: str | None) -> Table:
     return Table(matrix, np.arange(len(var)), var, adata, f"adata.obsm[{key!r}]")
 
 
-def _typed(var: pd.DataFrame) -> np.ndarray | None:
-    """Each feature's modality, if a column states it."""
-    for column in _TYPE_COLUMNS:
-        if column in var:
-            codes, labels = pd.factorize(var[column].astype(str), use_na_sentinel=False)
-            kinds = [modality_named(label) for label in labels]
-            if any(kind in MODALITIES for kind in kinds):
-                return np.array([kind or "other" for kind in kinds])[codes]
-    return None
+def _typed(var: pd.DataFrame) -> np.ndarray:
+    """Each feature's modality or `"other"` where a column states it, and else empty."""
+    kinds = np.full(len(var), "", dtype=object)
+    for column in filter(var.__contains__, TYPE_COLUMNS):
+        codes, labels = pd.factorize(var[column].astype(object))
+        stated = [modality_named(label) for label in labels]
+        if any(kind in MODALITIES for kind in stated):
+            # Beside Cell Ranger's label for genes, an unknown one is an assay. Elsewhere it is a biotype.
+            of_assays = any(re.fullmatch(r"gene.expression|gex", str(label).lower()) for label in labels)
+            is_label = (str(label).strip().lower() not in ("", "nan", "na", "none") for label in labels)
+            found = [kind or "other" * (of_assays and ok) for kind, ok in zip(stated, is_label, strict=True)]
+            own = np.array([*found, ""], dtype=object)[codes]
+            kinds = np.where((kinds == "") | ((kinds == "rna") & (own != "")), own, kinds)
+    return kinds
 
 
 def _feature_kinds(var: pd.DataFrame, split: int | None = None) -> np.ndarray:
     if split is not None:
         return np.where(np.arange(len(var)) < split, "rna", "atac")
-    if (typed := _typed(var)) is not None:
+    if ((typed := _typed(var)) != "").all():
         return typed
-    is_peak = np.array([PEAK.match(str(name)) is not None for name in var.index], dtype=bool)
+    ends = np.array([float(found[3]) if (found := PEAK.match(str(name))) else -1 for name in var.index])
+    is_peak = ends >= 0
     # A few gene names look like intervals (IGHV3-30-2), but a set of peaks is never so small.
     if is_peak.sum() < min(100, 0.1 * len(var)):
         is_peak[:] = False
     elif is_peak.any():
-        ends = var.index[is_peak].astype(str).str.extract(r"(\d+)$")[0].astype(float).to_numpy()
-        is_peak[is_peak] = (ends > 99) | (np.median(ends) <= 99)
-    return np.where(is_peak, "atac", "rna")
+        is_peak &= (ends > 99) | (np.median(ends[is_peak]) <= 99)
+    return np.where(typed != "", typed, np.where(is_peak, "atac", "rna"))
 
 
 def recognise(mdata: MuData) -> dict[str, str]:
     """Modalities by their usual names, then by their content."""
     found: dict[str, str] = {}
-    named = {key: modality_named(key) for key in mdata.mod}
-    guessed = {key: _guess(mdata.mod[key]) for key, name in named.items() if name is None}
-    for key, name in (named | guessed).items():
-        if name not in MODALITIES or (key in guessed and name in named.values()):
-            logger.info("Left out mdata[%r]. To use it, pass modalities=.", key)
-        elif name in found:
-            raise ValueError(
+    by_name = {key: modality_named(key) for key in mdata.mod}
+    guessed = {key: _guess(mdata.mod[key]) for key, name in by_name.items() if name is None}
+    for key, name in (by_name | guessed).items():
+        if name not in MODALITIES or (key in guessed and name in by_name.values()):
+            continue
+        if name in found:
+            error = ValueError(
                 f"Both mdata[{found[name]!r}] and mdata[{key!r}] look like {name}: say which is which, as in "
                 f"modalities={{'rna_layer': ..., 'protein_layer': ..., 'atac_layer': ...}}."
             )
-        else:
-            found[name] = key
-            if key in guessed:
-                logger.info("Took mdata[%r] as %s. If that is wrong, pass modalities=.", key, name)
+            raise with_flag(error, f"name those to use, as in --modalities {name}={key}")
+        found[name] = key
     return found
 
 
@@ -167,7 +197,7 @@ def _guess(adata: AnnData) -> str:
     if not len(var):
         return "other"
     commonest = str(pd.Series(_feature_kinds(var)).mode()[0])
-    if commonest != "rna" or _typed(var) is not None or adata.n_vars > _MAX_PANEL or adata.X is None:
+    if commonest != "rna" or (_typed(var) != "").any() or adata.n_vars > _MAX_PANEL or adata.X is None:
         return commonest
     sample = adata.X[:200]
     sample = sp.csr_matrix(sample.compute() if hasattr(sample, "compute") else sample)

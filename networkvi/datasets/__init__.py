@@ -2,7 +2,7 @@
 
 :func:`ifnb` ships with the package. Every other loader reads from `folder`, or else from the folder that the
 environment variable `NETWORKVI_DATA` names. Without either, it downloads from the public home into the user's
-cache folder. The public addresses come from other projects' code and have not been tried.
+cache folder. The addresses are checked against their owners' or users' code, but have not been tried.
 """
 
 from networkvi.datasets._cells import ifnb, mouse_cortex_multiome, pbmc_cite_seq

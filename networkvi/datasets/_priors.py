@@ -62,14 +62,22 @@ def reactome(*, folder: Folder = None) -> prior.Prior:
 def gm12878_tads(*, folder: Folder = None) -> prior.Domains:
     """Topologically associating domains of the B-cell line GM12878 on hg38, for `interactions=`.
 
-    They are the 3D Genome Browser's. The public address has not been tried.
+    They are the 3D Genome Browser's, whose download is discontinued. So this reads a copy of your own.
 
     Parameters
     ----------
     folder
         Holds `priors/GM12878_hg38_fine.bed.gz`. By default `NETWORKVI_DATA`; without either, the browser's
-        calls on the Hi-C data of Rao et al. (2014) are downloaded, whose borders may differ.
+        `hg38.TADs.zip` is read from the cache folder, if it is there.
     """
-    paths = local_files(folder, "priors/GM12878_hg38_fine.bed.gz")
-    path = paths[0] if paths else download("3dgenome", "hg38.TADs.zip", partial(unzipped, "GM12878_Rao"))
-    return prior.read_tads(path, genome="hg38")
+    import pooch
+
+    if paths := local_files(folder, "priors/GM12878_hg38_fine.bed.gz"):
+        return prior.read_tads(paths[0], genome="hg38")
+    if not (archive := pooch.os_cache("networkvi") / "3dgenome" / "hg38.TADs.zip").exists():
+        raise FileNotFoundError(
+            "The 3D Genome Browser's download of domains is discontinued. Get a BED file of GM12878's "
+            "domains from that browser or from ENCODE (https://www.encodeproject.org), and pass it to "
+            f"networkvi.prior.read_tads(path, genome='hg38'); or save a copy of hg38.TADs.zip as {archive}."
+        )
+    return prior.read_tads(unzipped("GM12878_Rao", archive), genome="hg38")

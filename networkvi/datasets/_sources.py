@@ -10,12 +10,16 @@ from networkvi import prior
 Folder = str | os.PathLike[str] | None
 
 HOMES = {
-    "totalvi": "https://github.com/YosefLab/scVI-data/raw/master",
+    "totalvi": "https://exampledata.scverse.org/scvi-tools",
     "bremsc": "https://github.com/tarot0410/BREMSC/raw/2a99c916ceaef350272edfdee1ee85747bfa5ca5/data/RealData/10X10k",
     "snare": "https://ftp.ncbi.nlm.nih.gov/geo/series/GSE126nnn/GSE126074/suppl",
     "ensembl": "https://ftp.ensembl.org/pub/release-90/gtf/mus_musculus",
     "reactome": "https://reactome.org/download/current",
-    "3dgenome": "https://3dgenome.fsm.northwestern.edu/downloads",
+}
+# No checksum is on record for the other files. Each must parse, and a gzipped one carries its own.
+CHECKSUMS = {
+    "pbmc_10k_protein_v3.h5ad": "5f08b8575febf9e04b209b94eb43f6335f1e33b0985cdcf44adf7320f6243c69",
+    "pbmc_5k_protein_v3.h5ad": "a1bf51e070d24b39627ea4de9b3e489a4637ff795e1061e0733e26c3baec8847",
 }
 
 
@@ -33,7 +37,7 @@ def local_files(folder: Folder, *names: str) -> list[Path]:
 
 def download(home: str, name: str, read: Callable[[Path], Any] = Path) -> Any:
     """A file from one of `HOMES`, as `read` gives it."""
-    return prior.download(f"{HOMES[home]}/{name}", f"{home}/{name}", read)
+    return prior.download(f"{HOMES[home]}/{name}", f"{home}/{name}", read, sha256=CHECKSUMS.get(name))
 
 
 def unzipped(prefix: str, archive: Path) -> Path:

@@ -12,7 +12,7 @@ from scvi.model._utils import get_max_epochs_heuristic as get_max_epochs_heurist
 from scvi.model.base._de_core import _de_core
 
 from networkvi._modalities import MODALITIES, record
-from networkvi.data import Cells, Data, Layout
+from networkvi.data import RAW, Cells, Data, Layout
 
 de_core = _de_core
 
@@ -30,6 +30,7 @@ class Manager(AnnDataManager):
             kind, layer = record(modality), layout.setup.layers.get(modality)
             in_obsm = layout.setup.obsm_keys.get(modality)
             where = ("obsm", in_obsm) if in_obsm else ("layers" if layer else "X", layer)
+            where = ("raw.X", None) if where[1] == RAW else where
             fields[kind.registry_key] = _field(*where, {"column_names": names}, {kind.size_key: len(names)})
             if isinstance(data, MuData) and modality in layout.setup.mods:
                 fields[kind.registry_key]["data_registry"]["mod_key"] = layout.setup.mods[modality]

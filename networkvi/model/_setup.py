@@ -7,7 +7,7 @@ from mudata import MuData
 
 from networkvi._messages import unknown
 from networkvi._modalities import MODALITIES
-from networkvi.data import Setup, set_up
+from networkvi.data import RAW, Setup, recognise, set_up
 from networkvi.model._core import Core
 
 Keys = str | Sequence[str] | None
@@ -30,6 +30,7 @@ class SetupMixin(Core):
         mask_var: str | None = None,
         infer_panels: bool = True,
         allow_fractions: bool = False,
+        use_raw: bool = False,
     ) -> None:
         """Check every count of an AnnData, and note where things lie. The AnnData is not changed.
 
@@ -57,9 +58,14 @@ class SetupMixin(Core):
             Take a protein with no count in a whole batch as absent from that batch's panel.
         allow_fractions
             Accept counts that are not whole numbers, such as those corrected for ambient RNA.
+        use_raw
+            Read the counts, and their features, from `adata.raw`, where CELLxGENE keeps them.
         """
         if isinstance(adata, MuData):
             raise TypeError("This is a MuData: call NETWORKVI.setup_mudata.")
+        if use_raw and layer is not None:
+            raise ValueError("layer and use_raw both say where the counts are: pass one.")
+        layer = RAW if use_raw else layer
         setup = Setup(
             batch_key,
             _as_list(categorical_covariate_keys),
@@ -88,6 +94,7 @@ class SetupMixin(Core):
         mask_var: str | None = None,
         infer_panels: bool = True,
         allow_fractions: bool = False,
+        use_raw: bool = False,
     ) -> None:
         """Check every count of a MuData, and note where things lie. The MuData is not changed.
 
@@ -104,6 +111,8 @@ class SetupMixin(Core):
             As in scvi-tools, maps the names of these parameters to keys of `mdata`, as in
             `{"rna_layer": "gex", "batch_key": "gex"}`; `"rna"`, `"protein"` and `"atac"` will do for the
             layers. If it names no counts, modalities are recognised by name, and then by content.
+        use_raw
+            Read the counts from `raw`, in each modality that has it and no layer is given for.
         """
         if not isinstance(mdata, MuData):
             raise TypeError(f"This is a {type(mdata).__name__}, not a MuData: call NETWORKVI.setup_anndata.")
@@ -128,6 +137,13 @@ class SetupMixin(Core):
             else:
                 mods[argument.removesuffix("_layer")] = mod
         layers = {"rna": rna_layer, "protein": protein_layer, "atac": atac_layer}
+        if use_raw:
+            found = [
+                name for name, key in (mods or recognise(mdata)).items() if mdata.mod[key].raw is not None
+            ]
+            if not found:
+                raise ValueError("No modality has a raw: leave out use_raw.")
+            layers |= {name: layers.get(name) or RAW for name in found}
         setup = Setup(
             batch_key,
             keys["categorical_covariate_keys"],

@@ -1,13 +1,16 @@
 """Prior knowledge: ontologies, gene names, and how features attach to them."""
 
-from networkvi.prior._default import default_prior
+from networkvi.prior._annotations import SeveralOrganismsError
+from networkvi.prior._default import default_prior, organism_of
 from networkvi.prior._download import download as download
 from networkvi.prior._gene_sets import from_edges, read_gmt, read_reactome
 from networkvi.prior._genes import GeneTable, read_genes
 from networkvi.prior._go import gene_ontology, read_go
 from networkvi.prior._interactions import Domains, Interactions, read_interactions, read_string, read_tads
+from networkvi.prior._matching import ensembl_ids
 from networkvi.prior._peaks import PEAK, PeakAnnotation, read_peak_annotation
 from networkvi.prior._prior import Prior
+from networkvi.prior._rewritten import unpunctuated
 from networkvi.prior._weighted import Collection, WeightedSets, read_collection, weighted_sets
 from networkvi.prior._wire import wire
 from networkvi.prior._wiring import Wiring

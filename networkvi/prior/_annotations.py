@@ -16,6 +16,11 @@ from networkvi.prior._prior import organism_name
 from networkvi.prior._text import MISSING, PathLike, read_lines
 
 _NEGATED = re.compile(r"(?<![a-z])not(?![a-z])", re.IGNORECASE)
+_NO_SYMBOL = MISSING - {"nan"}  # a gene of the fly
+
+
+class SeveralOrganismsError(ValueError):
+    """The files annotate several organisms, and none was chosen."""
 
 
 @dataclass
@@ -42,7 +47,7 @@ def read_annotations(paths: Sequence[PathLike], organism: str) -> Annotations:
             found = found or taxa[taxon]
             if taxa[taxon] not in ("", found):
                 if not organism:
-                    raise ValueError(
+                    raise SeveralOrganismsError(
                         f"{path}, line {number}: annotations of several organisms ({found}, {taxa[taxon]}). "
                         "Choose one with organism='human', 'mouse' or an NCBI taxon ID."
                     )
@@ -52,9 +57,9 @@ def read_annotations(paths: Sequence[PathLike], organism: str) -> Annotations:
             else:
                 id_ = bare_id(id_)
                 # UniProt has several entries for one gene, and one entry for several identical genes.
-                key = id_ if symbol in MISSING or ENSEMBL.fullmatch(id_) else symbol
+                key = id_ if symbol in _NO_SYMBOL or ENSEMBL.fullmatch(id_) else symbol
                 if (gene := genes.get(key)) is None:
-                    gene = genes[key] = len(genes), {}, id_ if symbol in MISSING else symbol, synonyms
+                    gene = genes[key] = len(genes), {}, id_ if symbol in _NO_SYMBOL else symbol, synonyms
                 gene[1][id_] = None
                 rows.append((gene[0], intern(term), intern(evidence)))
                 _dag.check_size(len(rows), _dag.MAX_LINKS, "annotations", str(path))

@@ -107,7 +107,7 @@ def match_antibody(name: str, catalog: Catalog) -> Match:
         return (), "control"
     # The whole name, then without the number of a repeat or clone, then its parts: "CD279 (PD-1)".
     spellings = [target, re.sub(r"[-_.]\d$", "", target), *re.split(r"[_ ()/|:]+", target)]
-    for spelling in filter(None, dict.fromkeys(spellings)):
+    for spelling in filter(None, dict.fromkeys([*spellings, *_dashed_parts(target, catalog)])):
         if symbols := _TARGETS.get(_squeezed(spelling).upper()):
             found = [catalog.any_case(symbol) for symbol in symbols]
             if genes := tuple(meant[0] for meant, _ in found if len(meant) == 1):
@@ -117,6 +117,18 @@ def match_antibody(name: str, catalog: Catalog) -> Match:
             if len(genes) == 1 and not form.isdigit():
                 return genes, kind.removesuffix(", other case")
     return NO_MATCH
+
+
+def _dashed_parts(name: str, catalog: Catalog) -> list[str]:
+    """Where the target may stand once Seurat has made dashes of all separators, or R dots."""
+    starts = [name[: gap.start()] for gap in re.finditer(r"[-.]", name)][::-1]
+    # A bare word such as TCR or HLA starts the names of many targets.
+    telling = [
+        start
+        for start in starts
+        if re.search(r"[A-Za-z][\d.-]", start) or catalog.exact(start)[1] == "symbol"
+    ]
+    return [*telling, *re.findall(r"(?<=[-.])CD\d+[a-z]?(?=[-.]|$)", name, re.IGNORECASE)]
 
 
 def _squeezed(name: str) -> str:

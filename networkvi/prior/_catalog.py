@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from networkvi.prior._genes import ENSEMBL, NAME_COLUMNS, bare_id, human_genes
+from networkvi.prior._rewritten import id_and_symbol, symbols_of_date, unpunctuated
 
 Match = tuple[tuple[int, ...], str]  # the genes that a name may mean, and the kind of name it is
 NO_MATCH: Match = ((), "")
 
 _KINDS = ("id", "symbol", "previous symbol", "alias")
-_PREFIX = re.compile(r"^(?:GRC[hm]\d+|hg\d+|mm\d+)[_-]+|^(?:rna|RNA|gex|GEX):")
+_PREFIX = re.compile(r"^(?:GRC[hm]\d+|hg\d+|mm\d+)[_.-]+|^(?:rna|RNA|gex|GEX):")
 _REPEAT = re.compile(r"[-._]\d{1,2}$")
 _CLONE = re.compile(r"[A-Z]{1,2}\d{5,}\.\d+")
 
@@ -27,6 +28,7 @@ class Catalog:
         self.names: list[str] = []
         self._index: dict[str, dict[str, tuple[int, ...]]] = {kind: {} for kind in _KINDS}
         self._folded: dict[str, dict[str, tuple[int, ...]]] = {}
+        self._plain: tuple[int, dict[str, tuple[int, ...]]] = 0, {}  # for that many symbols
 
     def copy(self) -> "Catalog":
         """A catalog that can grow without changing this one."""
@@ -118,14 +120,38 @@ class Catalog:
         if not name or (match := self.exact(name))[0]:
             return match if name else NO_MATCH
         name = _PREFIX.sub("", name)
+        if parts := id_and_symbol(name):
+            return next(
+                (match for match in (self.exact(parts[0]), *map(self.find, parts[1:])) if match[0]), NO_MATCH
+            )
+        if symbols := symbols_of_date(name):
+            found = [self.any_case(symbol) for symbol in symbols]
+            best = [match for match in found if match[1].startswith("symbol")] or found
+            if genes := tuple(dict.fromkeys(gene for meant, _ in best for gene in meant)):
+                return genes, "date"
         spellings = [name] if _CLONE.fullmatch(name) else [name, _REPEAT.sub("", name)]
         for position, spelling in enumerate(dict.fromkeys(spellings)):
-            for lookup in (self.exact, self.any_case):
+            for lookup in (self.exact, self.any_case, self._any_punctuation):
                 genes, kind = lookup(spelling)
                 # RP11-34P13.7 and 7-1 are not repeats of whatever has RP11-34P13 as alias or 7 as ID.
                 if genes and not (position and (kind == "entrez" or ("alias" in kind and "." in name))):
                     return genes, kind
         return NO_MATCH
+
+    def _any_punctuation(self, name: str) -> Match:
+        """Look a symbol up as R or Seurat left it: `HLA.DRA`, or `X` before a leading digit."""
+        symbols = self._index["symbol"]
+        if self._plain[0] != len(symbols):
+            index: dict[str, tuple[int, ...]] = {}
+            for symbol, genes in symbols.items():
+                if not symbol.isalnum() or symbol[0].isdigit():
+                    key = unpunctuated("X" * symbol[0].isdigit() + symbol)
+                    index[key] = index.get(key, ()) + genes
+            self._plain = len(symbols), index
+        if name.isdecimal() or name[1:].isdecimal():
+            return NO_MATCH
+        genes = self._plain[1].get(unpunctuated("X" * name[:1].isdigit() + name), ())
+        return (genes, "symbol, other punctuation") if genes else NO_MATCH
 
     def resolve(self, columns: Sequence[Iterable[str]]) -> tuple[np.ndarray, list[str]]:
         """The gene (or -1) and kind of match of each row, from the first column that settles it.
@@ -167,6 +193,7 @@ def guess_organism(names: Sequence[str]) -> str:
     human = mouse = 0
     for name in names:
         name = _PREFIX.sub("", name)
+        name = (id_and_symbol(name) or [name])[0]
         kind = human_catalog().exact(name)[1]
         human += name.startswith("ENSG0") or kind in ("symbol", "entrez")
         mouse += name.startswith(("ENSMUSG", "MGI:")) or (

@@ -11,15 +11,26 @@ T = TypeVar("T")
 _RETRIES = 2
 
 
-def download(url: str, name: str, read: Callable[[Path], T], cache_dir: PathLike | None = None) -> T:
-    """What `read` makes of the file `name` in the cache, which is fetched from `url` if it is not there."""
+def download(
+    url: str,
+    name: str,
+    read: Callable[[Path], T],
+    cache_dir: PathLike | None = None,
+    *,
+    sha256: str | None = None,
+) -> T:
+    """What `read` makes of the file `name` in the cache, which is fetched from `url` if it is not there.
+
+    A download must have the checksum. A file that the user put in the cache need not.
+    """
     import pooch
 
     folder = pooch.os_cache("networkvi") if cache_dir is None else cache_dir
-    cache = pooch.Pooch(folder, "", registry={name: None}, urls={name: url}, retry_if_failed=_RETRIES)
+    cache = pooch.Pooch(folder, "", registry={name: sha256}, urls={name: url}, retry_if_failed=_RETRIES)
     is_new = not (path := cache.abspath / name).exists()
     try:
-        cache.fetch(name, downloader=pooch.HTTPDownloader(progressbar=True, timeout=60))
+        if is_new:
+            cache.fetch(name, downloader=pooch.HTTPDownloader(progressbar=True, timeout=60))
         return read(path)
     except (OSError, ValueError, EOFError, BadZipFile) as error:
         if not is_new:

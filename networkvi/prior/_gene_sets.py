@@ -3,15 +3,18 @@
 import re
 import warnings
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from networkvi.prior import _dag
-from networkvi.prior._catalog import guess_organism
+from networkvi.prior._catalog import guess_organism, human_catalog
 from networkvi.prior._genes import bare_id, named_genes
 from networkvi.prior._prior import Prior, TermLimits, assemble, organism_name
+from networkvi.prior._rewritten import lists_in, warn_of_dates
+from networkvi.prior._signs import repressing
 from networkvi.prior._text import (
     MISSING,
     PathLike,
@@ -26,8 +29,19 @@ from networkvi.prior._text import (
 
 _REACTOME = re.compile(r"R-[A-Z]{3}-\d+")
 _WEIGHT = re.compile(r",[-+\d.eE]*$")  # Enrichr writes "gene,weight"
-_SETS = ("term", "termid", "geneset", "pathway", "set", "gsname", "source")
-_MEMBERS = ("gene", "genesymbol", "symbol", "geneid", "target")
+_SETS = (
+    "term",
+    "termid",
+    "geneset",
+    "pathway",
+    "set",
+    "gsname",
+    "sourcegenesymbol",
+    "source",
+    "tf",
+    "regulator",
+)
+_MEMBERS = ("gene", "genesymbol", "symbol", "geneid", "targetgenesymbol", "target")
 
 
 def read_gmt(
@@ -127,7 +141,8 @@ def from_edges(
         - `child`, `parent`: a hierarchy. A child that is nobody's parent is a gene.
         - `source`, `target`: the same, with the source as the parent.
         - `source`, `target` and `weight`, as in decoupler: flat sets, each of a source's targets. Rows
-          without a positive weight are left out, because a term rises with its genes.
+          without a positive weight are left out, because a term rises with its genes. So are those that a
+          `mor`, `sign` or OmniPath's `is_inhibition` marks as repression.
         - `term`, `gene`: flat sets.
     names
         Terms' names, by ID.
@@ -141,16 +156,23 @@ def from_edges(
         edges,
         lambda h: {"child", "parent"} <= h or bool(first_of(_SETS, h) and first_of(_MEMBERS, h)),
         "a header with child and parent, source and target, or term and gene",
+        genes=("child", *_MEMBERS),
     )
-    where = label(edges)
+    where, represses = label(edges), None
+    weight = first_of(("weight", "mor"), table)
     if nested := {"child", "parent"} <= set(table):
         upper, lower = "parent", "child"
     else:
         upper, lower = str(first_of(_SETS, table)), str(first_of(_MEMBERS, table))
-        nested = (upper, lower) == ("source", "target") and "weight" not in table
+        represses = repressing(table, where) if lower.startswith("target") else None
+        nested = (upper, lower) == ("source", "target") and weight is None and represses is None
     require_values(table, [upper, lower], where)
+    if nested and upper == "source":
+        _check_direction(set(table[upper]), set(table[lower]), where)
+    positive = np.ones(len(table), dtype=bool) if weight is None else numbers(table[weight], where) > 0
+    positive &= True if represses is None else ~represses
     dropped = {}
-    if "weight" in table and not (positive := numbers(table["weight"], where) > 0).all():
+    if not positive.all():
         if not positive.any():
             raise ValueError(f"{where} has no positive weight: remove the column, or change its sign.")
         dropped["without a positive weight"] = n = int((~positive).sum())
@@ -164,8 +186,25 @@ def from_edges(
             stacklevel=2,
         )
     inner = [pair for pair in pairs if nested and pair[0] in terms]
-    members = [pair for pair in pairs if not (nested and pair[0] in terms)]
+    # `to_networkx` marks a gene that has a term's name.
+    members = [(gene.removeprefix("gene:"), term) for gene, term in pairs if not (nested and gene in terms)]
     return _prior(file_stem(edges, "Custom prior"), terms, inner, members, organism, limits, where, dropped)
+
+
+def _check_direction(sources: set[str], targets: set[str], where: str) -> None:
+    """Refuse edges that seem to run from genes up to terms, as networkx writes a prior's."""
+    roots, leaves = sorted(sources - targets), sorted(targets - sources)
+    if (
+        roots
+        and leaves
+        and not guess_organism(leaves)
+        and (len(roots) > len(leaves) or guess_organism(roots))
+    ):
+        raise ValueError(
+            f"{where}: with the source as the parent, {leaves[0]!r} is a gene and {roots[0]!r} a term, with "
+            f"{len(leaves):,} genes under {len(roots):,} roots. The edges may run the other way: name the "
+            "columns child and parent. For a prior's graph: to_pandas_edgelist(graph, 'child', 'parent')."
+        )
 
 
 def _case_clash(terms: Collection[str], children: Iterable[str]) -> tuple[str, str] | None:
@@ -180,6 +219,7 @@ def _gene_sets(path: PathLike) -> tuple[dict[str, str], list[tuple[str, str]]]:
     terms: dict[str, str] = {}
     members: list[tuple[str, str]] = []
     expected = "a name, a description and genes, separated by tabs"
+    rows = []
     for number, cells in read_rows(path, lambda c: any(c[2:]) and c[0][:1] != "#", expected, delimiters="\t"):
         if len(cells) < 2 or not cells[0]:
             raise ValueError(f"{path}, line {number}: expected {expected}. Is the file truncated?")
@@ -189,9 +229,30 @@ def _gene_sets(path: PathLike) -> tuple[dict[str, str], list[tuple[str, str]]]:
         if id_ in terms:
             raise ValueError(f"{path}, line {number}: {id_!r} is listed twice. Rename or remove one.")
         terms[id_] = cells[0]
-        members.extend((_WEIGHT.sub("", gene), id_) for gene in cells[2:] if gene not in MISSING)
+        # The fly's gene nan is there once. More are the padding of a table.
+        missing = MISSING - {"nan"} if cells.count("nan") == 1 else MISSING
+        members.extend((_WEIGHT.sub("", gene), id_) for gene in cells[2:] if gene not in missing)
         _dag.check_size(len(members), _dag.MAX_LINKS, "annotations", str(path))
+        rows.append(
+            (id_, _WEIGHT.sub("", cells[1]), cells[2:3], cells[1] in cells[0] or cells[1] in cells[2:])
+        )
+    genes = {gene for gene, _ in members}
+    n_genes = sum(not is_repeat and _is_gene(second, third, genes) for _, second, third, is_repeat in rows)
+    if n_genes > len(rows) / 2 and len({row[1] for row in rows}) > min(1, len(rows) - 1):
+        warnings.warn(
+            f"{path} has no descriptions: its second column, with {rows[0][1]!r}, is read as genes. If those "
+            "are descriptions, empty the column.",
+            stacklevel=3,
+        )
+        members += [(second, id_) for id_, second, *_ in rows if second not in MISSING]
     return terms, members
+
+
+def _is_gene(cell: str, following: list[str], genes: set[str]) -> bool:
+    """Whether a cell is another set's gene, a known one, or numbered as the gene after it is."""
+    shapes = {re.sub(r"\d+", "0", name) for name in (cell, *following)}
+    is_known = human_catalog().exact(cell.upper())[1] in ("symbol", "ensembl")
+    return cell not in MISSING and (cell in genes or is_known or (bool(following) and len(shapes) == 1))
 
 
 def _prior(
@@ -204,8 +265,11 @@ def _prior(
     where: str,
     dropped: Mapping[str, int] | None = None,
 ) -> Prior:
+    if lists := lists_in(dict.fromkeys(gene for gene, _ in members), where):
+        members = [(gene, term) for cell, term in members for gene in lists.get(cell, [cell])]
     rows, genes = pd.factorize(np.array([bare_id(gene) for gene, _ in members], dtype=object))
-    return assemble(
+    warn_of_dates(genes, f"the genes of {where}", "They match no feature.")
+    found = assemble(
         name=name,
         release="",
         organism=guess_organism(list(genes)) if organism is None else organism_name(organism),
@@ -217,3 +281,6 @@ def _prior(
         where=where,
         dropped=dropped,
     )
+    may_be_mouse = found.organism == ("human" if organism is None else "mouse")
+    n_upper = sum(gene.isupper() and not gene.startswith(("ENS", "MGI:")) for gene in genes)
+    return replace(found, _is_upper_case=may_be_mouse and n_upper > len(genes) / 2)

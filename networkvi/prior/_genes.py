@@ -47,7 +47,15 @@ _HEADERS = {
     "strand": ("strand",),
 }
 _STRANDS = {"+": "+", "1": "+", "+1": "+", "1.0": "+", "-": "-", "-1": "-", "-1.0": "-", ".": "+", "*": "+"}
-_BUILDS = {"grch38": "hg38", "grch37": "hg19", "grcm38": "mm10", "grcm39": "mm39"}
+_BUILDS = {"grch38": "hg38", "grch37": "hg19", "grcm38": "mm10", "grcm39": "mm39", "chm13": "hs1"}
+_BUILD = r"grc[hm]3[789]|hg(?:18|19|38)|mm(?:9|10|39)|chm13|\bhs1\b"
+# RefSeq numbers the human chromosomes from 1, and the mouse's from 67.
+_REFSEQ = {12920: "MT", 5089: "MT"} | {
+    first + offset: name
+    for first, n_autosomes in ((1, 22), (67, 19))
+    for offset, name in enumerate([*map(str, range(1, n_autosomes + 1)), "X", "Y"])
+}
+_MAX_GENE = 2_500_000  # bases; the longest human gene is shorter
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,46 +120,66 @@ def bare_id(name: str) -> str:
 
 
 def genome_build(text: str) -> str:
-    """The UCSC name of the first human or mouse build that `text` mentions."""
-    found = re.search(r"grc[hm]3[789]|hg(?:19|38)|mm(?:9|10|39)", text.lower())
-    return _BUILDS.get(found[0], found[0]) if found else ""
+    """The UCSC name of the human or mouse build that `text` was lifted to, or else first mentions."""
+    text = text.lower().replace("lift37", "lift grch37")
+    found = re.search(rf"(?:to|lift(?:ed|over)?)[\s_.-]*({_BUILD})", text) or re.search(f"({_BUILD})", text)
+    return _BUILDS.get(found[1], found[1]) if found else ""
 
 
 def chromosomes(names: pd.Series) -> pd.Series:
-    """Chromosome names without `chr`; UCSC's and Ensembl's names of one contig become the same."""
+    """Chromosome names without `chr`; UCSC's, Ensembl's and RefSeq's names of one become the same."""
 
     def plain(name: str) -> str:
-        name = re.sub(r"^(?:(?:GRC[HM]\d+|HG\d+|MM\d+)_+)?(?:CHR)?", "", name.upper())
-        contig = re.fullmatch(r"(?:\w+?_)?([A-Z]{2}\d{6})[V.](\d+)(?:_RANDOM|_ALT|_FIX)?", name)
+        name = re.sub(r"^(?:(?:GRC[HM]\d+|HG\d+|MM\d+)[_-]+)?(?:CHR)?", "", name.upper())
+        if accession := re.fullmatch(r"NC[_-](\d{6})(?:\.\d+)?", name):
+            return _REFSEQ.get(int(accession[1]), name)
+        contig = re.fullmatch(r"(?:[\w-]+?[_-])?([A-Z]{2}\d{6})[V.](\d+)(?:[_-](?:RANDOM|ALT|FIX))?", name)
         return f"{contig[1]}.{contig[2]}" if contig else "MT" if name == "M" else name
 
     return names.map({name: plain(name) for name in names.unique()}).astype(object)
 
 
+def _is_scaffold(chromosome: pd.Series) -> pd.Series:
+    return (chromosome.str.len() > 2) & ~chromosome.str.fullmatch("[IVX]+").astype(bool)
+
+
 def _read_gtf(path: PathLike) -> pd.DataFrame:
-    spans: dict[str, list] = {}
+    spans: dict[tuple[str, str, str], list] = {}
     keys = "gene_id", "(?:gene_name|gene)"
-    gene_id, gene_name = (re.compile(rf'(?:^"?|;) *{key} +"*([^";]+)') for key in keys)
+    gene_id, gene_name = (re.compile(rf'(?:^"?|;) *{key} +(?:"+([^"]+)"|([^";]+)(?:;|$))') for key in keys)
     for number, line in read_lines(path):
         if line.lstrip('"').startswith(("#", "track ", "browser ")):
             continue
         cells = line.split("\t")
         found = gene_id.search(cells[8]) if len(cells) > 8 else None
+        if len(cells) > 8 and re.match(r' *gene_id ""[; ]', cells[8]):  # RefSeq's features outside genes
+            continue
         if not found or not (cells[3].isdecimal() and cells[4].isdecimal()):
             raise ValueError(
                 f"{path}, line {number}: not a GTF row (nine columns with positions and a gene_id). "
                 "If the file is truncated, download it again."
             )
-        start, end = int(cells[3]), int(cells[4])
-        # UCSC's files have no gene rows, so a gene spans all of its rows.
-        if (span := spans.get(found[1])) is None:
-            name = gene_name.search(cells[8])
-            strand = "-" if cells[6] == "-" else "+"
-            spans[found[1]] = [bare_id(found[1]), (name or found)[1], cells[0], start, end, strand]
-        elif span[2] == cells[0]:
-            span[3:5] = min(span[3], start), max(span[4], end)
-    frame = pd.DataFrame(list(spans.values()), columns=["id", "name", "chrom", "start", "end", "strand"])
-    return frame.assign(ids="", previous="", aliases="")
+        id_, start, end, strand = (
+            found[1] or found[2],
+            int(cells[3]),
+            int(cells[4]),
+            _STRANDS.get(cells[6], ""),
+        )
+        if not (start <= end < 2**36 and (strand or cells[6] == "?")):
+            raise ValueError(
+                f"{path}, line {number}: a row needs start <= end, and a strand of +, - or a dot."
+            )
+        # UCSC's files have no gene rows, so a gene spans its rows, but for those of a distant copy.
+        if (span := spans.get((id_, cells[0], strand))) is None:
+            name, entrez = gene_name.search(cells[8]) or found, re.search(r"GeneID:(\d+)", cells[8])
+            names = [bare_id(id_), name[1] or name[2], entrez[1] if entrez else ""]
+            spans[id_, cells[0], strand] = [start, end, cells[0], strand or "+", *names]
+        elif start - span[1] < _MAX_GENE and span[0] - end < _MAX_GENE:
+            span[:2] = min(span[0], start), max(span[1], end)
+    columns = ["start", "end", "chrom", "strand", "id", "name", "ids"]
+    frame = pd.DataFrame(list(spans.values()), columns=columns).assign(previous="", aliases="")
+    plain = chromosomes(frame["chrom"])
+    return frame.iloc[np.lexsort((plain == "Y", _is_scaffold(plain)))].drop_duplicates("id")
 
 
 def _read_gene_table(genes: PathLike | pd.DataFrame) -> pd.DataFrame:
@@ -164,6 +192,7 @@ def _read_gene_table(genes: PathLike | pd.DataFrame) -> pd.DataFrame:
         # Two known names, so that a title with the word "gene" in it is not taken for the header.
         lambda header: bool(header & known) and len(header & others) > 1,
         "a GTF file, or a header with gene_id or symbol and further names or chrom, start, end, strand",
+        genes=(*SYMBOL_HEADERS, "name"),
     )
     where, blank = label(genes), pd.Series("", index=table.index, dtype=object)
 
@@ -174,6 +203,8 @@ def _read_gene_table(genes: PathLike | pd.DataFrame) -> pd.DataFrame:
     rows = zip(blank, *id_columns, strict=True)
     ids = [[bare_id(i) for cell in row for i in cell.split("|") if i not in ("", "-")] for row in rows]
     symbols = column((*SYMBOL_HEADERS, "name"))
+    if len({tuple(own) for own, symbol in zip(ids, symbols, strict=True) if symbol == "nan"}) > 1:
+        symbols = symbols.mask(symbols == "nan", "")  # Not the fly's one gene of that name.
     frame = pd.DataFrame(index=table.index)
     frame["id"] = [own[0] if own else symbol for own, symbol in zip(ids, symbols, strict=True)]
     frame["name"] = symbols.mask(symbols == "", frame["id"])
@@ -206,7 +237,7 @@ def _read_gene_table(genes: PathLike | pd.DataFrame) -> pd.DataFrame:
 def _one_row_a_gene(frame: pd.DataFrame) -> pd.DataFrame:
     """Merge repeated IDs, and copies on patch scaffolds, into the gene on its chromosome."""
     frame = frame.assign(chrom=chromosomes(frame["chrom"]))
-    frame["scaffold"] = frame["chrom"].str.len() > 2
+    frame["scaffold"] = _is_scaffold(frame["chrom"])
     frame = frame.sort_values(["scaffold", "id", "chrom", "start"], kind="stable", ignore_index=True)
     first = frame.groupby("name")["id"].transform("first")
     key = frame["id"].mask(frame["scaffold"], first)

@@ -21,7 +21,7 @@ from networkvi.prior._prior import Prior, TermLimits, assemble, organism_name
 from networkvi.prior._text import PathLike, counted, file_stem
 
 RELEASES = "https://release.geneontology.org"
-# GO renamed its annotation files in 2026.
+_RENAMED = "2026-06-19"  # From this release on, annotation files have the second of these names.
 _ANNOTATIONS = {
     "human": ("goa_human.gaf.gz", "gaf/HUMAN-uniprot.gaf.gz"),
     "mouse": ("mgi.gaf.gz", "gaf/MOUSE-mod.gaf.gz"),
@@ -144,7 +144,7 @@ def _release(organism: str, date: str, cache_dir: PathLike | None, url: str) -> 
     base, folder = f"{url.rstrip('/')}/{date}", f"go-{date}{mirror}"
     ontology = download(f"{base}/ontology/go-basic.obo", f"{folder}/go-basic.obo", read_obo, cache_dir)
     gaf, failures = f"{folder}/{organism}.gaf.gz", []
-    for name in _ANNOTATIONS[organism]:
+    for name in _ANNOTATIONS[organism][:: -1 if date >= _RENAMED else 1]:
         try:
             rows = download(
                 f"{base}/annotations/{name}", gaf, lambda path: read_annotations([path], organism), cache_dir

@@ -11,8 +11,11 @@ import pandas as pd
 
 from networkvi.prior import _dag
 from networkvi.prior._genes import chromosomes, genome_build
+from networkvi.prior._rewritten import lists_in
+from networkvi.prior._signs import SIGN_HEADERS, repressing
 from networkvi.prior._text import (
     PathLike,
+    check_rows,
     file_stem,
     first_of,
     header_key,
@@ -37,6 +40,7 @@ _UNDIRECTED = [
     for stem in ("gene", "symbol", "preferredname", "node", "protein", "interactor")
     for first, second in ("12", "ab")
 ]
+_ENDS = {end for pair in _DIRECTED + _UNDIRECTED for end in pair}
 _WEIGHTS = ("weight", "combinedscore", "score", "mor")
 
 
@@ -91,7 +95,8 @@ def read_interactions(
     ----------
     edges
         A networkx graph, or a table (or its file) with columns `source` and `target`, or `gene1` and
-        `gene2`. An optional `weight`, `score` or `combined_score` is negative for repression. Weights
+        `gene2`. An optional `weight`, `score` or `combined_score` is negative for repression, which a
+        `mor`, `sign` or OmniPath's `is_inhibition` may also state. Weights
         beyond ±1 are divided by the largest, or by 1,000 for STRING's `combined_score`.
     directed
         By default, `source`/`target` tables and directed graphs are directed, and the others are not.
@@ -103,10 +108,16 @@ def read_interactions(
             raise TypeError(f"Expected a path, a DataFrame or a networkx graph, not {type(edges).__name__}.")
         keys = {header_key(key): key for *_, data in edges.edges(data=True) for key in data}
         weight = first_of(_WEIGHTS, keys) or "weight"
-        rows = list(edges.edges(data=keys.get(weight, weight), default=1))
+        signs = [key for key in SIGN_HEADERS if key in keys and key != weight]
+        check_rows(edges.number_of_edges(), 3 + len(signs), "The graph", "edges")
+        defaults = {keys.get(weight, weight): 1} | {keys[key]: int(key == "mor") for key in signs}
+        rows = [
+            (*ends, *map(data.get, defaults, defaults.values())) for *ends, data in edges.edges(data=True)
+        ]
         directed = edges.is_directed() if directed is None else directed
-        edges = pd.DataFrame(rows, columns=["source", "target", weight])
-    table = read_table(edges, _has_ends, "a header with source and target, or gene1 and gene2")
+        edges = pd.DataFrame(rows, columns=["source", "target", weight, *signs])
+    expected = "a header with source and target, or gene1 and gene2"
+    table = read_table(edges, _has_ends, expected, genes=_ENDS)
     return _interactions(table, label(edges), file_stem(edges, "edge table"), directed)
 
 
@@ -131,7 +142,9 @@ def read_string(links: PathLike, info: PathLike | None = None, *, min_score: flo
         return lambda row: not (len(row) > at and row[at].isdecimal() and 1 < int(row[at]) < min_score)
 
     expected = "a header with protein1, protein2 and combined_score"
-    table = read_table(links, lambda h: _has_ends(h) and "combinedscore" in h, expected, keep=confident)
+    table = read_table(
+        links, lambda h: _has_ends(h) and "combinedscore" in h, expected, keep=confident, genes=_ENDS
+    )
     scores = _weights(table["combinedscore"], str(links))
     scores = scores if scores.max(initial=0) > 1 else (scores * 1000).round(6)
     table = table.assign(combinedscore=(scores / 1000).astype(str))[scores >= min_score]
@@ -144,6 +157,7 @@ def read_string(links: PathLike, info: PathLike | None = None, *, min_score: flo
             info,
             lambda h: "preferredname" in h and bool(first_of(ids, h)),
             "a header with string_protein_id and preferred_name",
+            genes=["preferredname"],
         )
         require_values(proteins, ["preferredname"], str(info))
         names = dict(zip(proteins[first_of(ids, proteins)], proteins["preferredname"], strict=True))
@@ -218,8 +232,14 @@ def _interactions(table: pd.DataFrame, where: str, name: str, directed: bool | N
     weight = _weights(table[column], where) if column else np.ones(len(table))
     if (largest := np.abs(weight).max()) > 1:
         weight = weight / (1000 if column == "combinedscore" and largest <= 1000 else largest)
+    if (represses := repressing(table, where)) is not None:
+        weight = np.where(represses, -np.abs(weight), weight)
     frame = pd.DataFrame({"source": table[ends[0]], "target": table[ends[1]], "weight": weight})
-    frame = frame[(weight.astype(np.float32) != 0) & (frame["source"] != frame["target"])]
+    frame = frame[weight.astype(np.float32) != 0]
+    if lists := lists_in([*frame["source"].unique(), *frame["target"].unique()], where):
+        for end in ("source", "target"):
+            frame = frame.assign(**{end: [lists.get(cell, cell) for cell in frame[end]]}).explode(end)
+    frame = frame[frame["source"] != frame["target"]]
     return Interactions(
         name, ends in _DIRECTED if directed is None else directed, frame.reset_index(drop=True)
     )

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,26 @@ import pandas as pd
 
 from networkvi.prior._antibodies import match_antibody
 from networkvi.prior._catalog import Catalog, guess_organism, human_catalog
-from networkvi.prior._genes import ENSEMBL, ID_HEADERS, SYMBOL_HEADERS, GeneTable, genome_build, human_genes
+from networkvi.prior._genes import (
+    ENSEMBL,
+    ID_HEADERS,
+    SYMBOL_HEADERS,
+    GeneTable,
+    bare_id,
+    genome_build,
+    human_genes,
+)
+from networkvi.prior._genomes import OTHER_GENOME, of_other_genome, warn_of_other_organism
 from networkvi.prior._mouse import mouse_genes
-from networkvi.prior._peaks import PeakAnnotation, covers_mouse_chromosomes, link_peaks, locate
+from networkvi.prior._peaks import (
+    PeakAnnotation,
+    covers_mouse_chromosomes,
+    link_peaks,
+    locate,
+    warn_of_other_build,
+)
 from networkvi.prior._prior import Prior
+from networkvi.prior._rewritten import id_and_symbol, lists_in, warn_of_dates
 from networkvi.prior._text import as_text, header_key
 
 _PRIOR_FOR = {
@@ -64,6 +81,8 @@ class Matcher:
     def genes(self, features: pd.DataFrame) -> pd.DataFrame:
         """Match RNA features by a column of IDs, then their names, then a column of symbols."""
         columns = name_columns(features)
+        foreign = of_other_genome(features, columns, self.prior.organism)
+        columns = [[name for name, out in zip(column, foreign, strict=True) if not out] for column in columns]
         # Columns of another organism's genes are orthologs, if some column is of the prior's organism.
         words = [[name for name in column if name and not name.isdecimal()] for column in columns]
         organisms = [guess_organism(column) for column in words] if self.prior.organism in _PRIOR_FOR else []
@@ -72,7 +91,15 @@ class Matcher:
         else:
             for column in words:
                 self._check_organism(column, "features")
-        return _links(*self.catalog.resolve(columns or [[""] * len(features)]))
+        genes, kinds = self.catalog.resolve(columns or [[""] * len(features)])
+        warn_of_other_organism(columns, kinds, self.prior.organism)
+        dated = (
+            names for *names, kind in zip(*columns, kinds, strict=True) if kind in ("date", "ambiguous", "")
+        )
+        warn_of_dates(chain(*dated), "the features' names", "Each is matched where only one gene fits.")
+        links = _links(np.full(len(features), -1), OTHER_GENOME)
+        links.loc[~foreign, "gene"], links.loc[~foreign, "kind"] = genes, kinds
+        return links
 
     def antibodies(self, features: pd.DataFrame) -> pd.DataFrame:
         """Match proteins by a column of Ensembl IDs, then their names."""
@@ -95,12 +122,18 @@ class Matcher:
         )
         if genes is None:
             return _links(np.full(len(peaks), -1), "no gene coordinates")
+        foreign = of_other_genome(features, [as_text(features.index)], self.prior.organism)
+        peaks = peaks[~foreign]
         if self.prior.organism == "human" and covers_mouse_chromosomes(peaks):
             raise ValueError(
                 "The peaks cover chromosomes 1 to 19 but not 20 to 22, as mouse peaks do, and the prior is "
                 f"human. Pass prior={_PRIOR_FOR['mouse']}, and gene_table= a mouse GTF file."
             )
-        return link_peaks(peaks, genes)
+        warn_of_other_build(peaks, genes, self.genome)
+        links = link_peaks(peaks, genes)
+        links["feature"] = np.flatnonzero(~foreign)[links["feature"]]
+        left = _links(np.full(len(features), -1), OTHER_GENOME)[foreign]
+        return pd.concat([links, left], ignore_index=True) if foreign.any() else links
 
     def annotated_peaks(self, features: pd.DataFrame, annotation: PeakAnnotation) -> pd.DataFrame:
         """Match peaks as an annotation says."""
@@ -126,7 +159,8 @@ class Matcher:
         for position in np.flatnonzero(names.isin(list(stated))):
             value = stated[names[position]]
             own = as_text(value if isinstance(value, Iterable) and not isinstance(value, str) else [value])
-            for gene in own or [""]:
+            lists = lists_in(own, "feature_genes")
+            for gene in [gene for cell in own for gene in lists.get(cell, [cell])] or [""]:
                 features.append(position)
                 genes.append(gene)
         links = _links(self._named(genes, "genes in feature_genes"), "override")
@@ -159,10 +193,10 @@ class Matcher:
 
 def name_columns(features: pd.DataFrame) -> list[list[str]]:
     """Each list of names that RNA features have, the most telling first."""
-    names = as_text(features.index)
+    names = _gene_names(features.index)
     keys = {header_key(column): position for position, column in enumerate(features.columns)}
     ids, symbols = (
-        [as_text(features.iloc[:, keys[key]]) for key in headers if key in keys]
+        [_gene_names(features.iloc[:, keys[key]]) for key in headers if key in keys]
         for headers in (ID_HEADERS, SYMBOL_HEADERS)
     )
     # AnnData numbers features that have no names, and those numbers are not Entrez IDs.
@@ -170,8 +204,21 @@ def name_columns(features: pd.DataFrame) -> list[list[str]]:
     return [*_ensembl_columns(features), *ids, *([] if numbered else [names]), *symbols]
 
 
+def _gene_names(values: pd.Index | pd.Series) -> list[str]:
+    names = as_text(values, genes=True)
+    # The fly's gene nan is there once. More are what `astype(str)` made of missing names.
+    return names if names.count("nan") < 2 else as_text(names)
+
+
 def _links(genes: np.ndarray, kind: str | list[str]) -> pd.DataFrame:
     return pd.DataFrame({"feature": np.arange(len(genes)), "gene": genes, "weight": 1.0, "kind": kind})
+
+
+def ensembl_ids(features: pd.DataFrame) -> list[str]:
+    """Each feature's Ensembl gene ID without its version, from its name or a column; empty if it has none."""
+    named = [[*id_and_symbol(name), ""][0] for name in as_text(features.index)]
+    columns = [[name if name.startswith("ENS") else "" for name in named], *_ensembl_columns(features)]
+    return [bare_id(name) for name in next(filter(any, columns), columns[0])]
 
 
 def _ensembl_columns(features: pd.DataFrame) -> list[list[str]]:

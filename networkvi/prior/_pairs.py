@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from networkvi._memory import check_fits
 from networkvi.prior import _dag
 from networkvi.prior._interactions import Domains, Interactions
 from networkvi.prior._matching import Matcher
@@ -54,7 +55,11 @@ def _within(domains: Domains, matcher: Matcher, present: np.ndarray) -> pd.DataF
     sites = gene_offset + start_sites(genes)
     order = np.argsort(sites)
     low, high = (np.searchsorted(sites[order], offset + spans[side].to_numpy()) for side in ("start", "end"))
-    _dag.check_size(int(((high - low) ** 2).sum()), _dag.MAX_LINKS, "gene-gene edges", domains.name)
+    n_edges = int(((high - low) ** 2).sum())
+    _dag.check_size(n_edges, _dag.MAX_LINKS, "gene-gene edges", domains.name)
+    check_fits(
+        150 * n_edges, f"Joining the genes of {domains.name} by {n_edges:,} edges", "Use smaller domains."
+    )
     domain, first = ranges(low, high)
     member, second = ranges(low[domain], high[domain])
     ids = genes["gene"].to_numpy()[order]

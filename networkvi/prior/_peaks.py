@@ -1,12 +1,14 @@
 """Peaks, and the genes that they lie at or near."""
 
 import re
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from networkvi.prior._genes import chromosomes
+from networkvi.prior._genes import chromosomes, genome_build
+from networkvi.prior._rewritten import lists_in
 from networkvi.prior._text import (
     PathLike,
     as_text,
@@ -22,7 +24,14 @@ UPSTREAM = 2_000  # the promoter, before the start of transcription
 MAX_DISTANCE = 100_000
 DECAY = 25_000  # the distance at which a link's weight is 1/e
 
-PEAK = re.compile(r"^(\S+?)[:_-](\d+)[_-](\d+)$")  # a peak's name: chromosome, start and end
+_NUMBER = r"\d+(?:(?:\.\d+)?e\+\d\d)?"  # R's paste writes 1e+05
+_CHROMOSOME = rf"\S+?(?=[:_-]{_NUMBER}[_-]{_NUMBER}$)|chr[^\s.]+(?=\.\d+\.\d+$)"
+PEAK = re.compile(rf"^({_CHROMOSOME})[:_.-]({_NUMBER})[_.-]({_NUMBER})$")  # chromosome, start and end
+
+_AT_START = 500  # A peak this near a gene's start lies on it.
+_SHIFTS = (-70_000, -30_000, 30_000, 70_000)
+_MIN_PEAKS, _MIN_GENES = 150, 5_000  # Fewer say too little about their build.
+_OTHER_BUILD = {"hg38": "hg19", "hg19": "hg38", "mm10": "mm39", "mm39": "mm10", "mm9": "mm10"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +58,7 @@ def read_peak_annotation(path: PathLike | pd.DataFrame) -> PeakAnnotation:
         path,
         lambda h: "gene" in h and ("peak" in h or {"chrom", "start", "end"} <= h),
         "a header with gene, and peak or chrom, start and end",
+        genes=["gene"],
     )
     where = label(path)
     if "chrom" in table:
@@ -61,7 +71,9 @@ def read_peak_annotation(path: PathLike | pd.DataFrame) -> PeakAnnotation:
     # Older files give all of a peak's genes on one line, separated by semicolons.
     rows = []
     cells = table.reindex(columns=["gene", "distance", "peaktype"], fill_value="")
+    lists = lists_in((cell for cell in cells["gene"].unique() if ";" not in cell), where)
     for line, genes, distances, kinds in cells[cells["gene"] != ""].itertuples():
+        genes = ";".join(lists.get(genes, [genes]))
         n = genes.count(";") + 1
         parts = [
             cell.split(";") if cell else [default] * n
@@ -138,6 +150,36 @@ def ranges(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counts = np.maximum(high - low, 0)
     owner = np.repeat(np.arange(len(low)), counts)
     return owner, np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts - low, counts)
+
+
+def at_start_sites(peaks: pd.DataFrame, genes: pd.DataFrame) -> tuple[float, float]:
+    """The share of peaks that lie on a gene's start, and the share that would if they were shifted."""
+    peak_offset, gene_offset = on_one_axis(peaks, genes)
+    sites = np.sort(gene_offset + start_sites(genes))
+    low, high = peak_offset + peaks["start"] - _AT_START, peak_offset + peaks["end"] + _AT_START
+    found, *shifted = (
+        (np.searchsorted(sites, high + shift) > np.searchsorted(sites, low + shift)).mean()
+        for shift in (0, *_SHIFTS)
+    )
+    return found, float(np.mean(shifted))
+
+
+def warn_of_other_build(peaks: pd.DataFrame, genes: pd.DataFrame, genome: str) -> None:
+    """Promoters are open, so peaks of the genes' own build lie on them far more often than by chance."""
+    genes = genes[genes["annotated"]] if genes["annotated"].sum() >= _MIN_GENES else genes
+    if len(peaks) < _MIN_PEAKS or len(genes) < _MIN_GENES:
+        return
+    found, by_chance = at_start_sites(peaks, genes)
+    # Bins that tile the genome, and wide peaks, cover start sites whatever the build.
+    if found < 3 * by_chance < 0.3:
+        other = _OTHER_BUILD.get(genome_build(genome))
+        build = f"another build, such as {other}" if other else "another build"
+        warnings.warn(
+            f"Only {found:.1%} of the peaks lie on the start of a gene of {genome}, and {by_chance:.1%} "
+            f"would by chance. Unless they were chosen so, they are on {build}, and reach the wrong genes. "
+            "Give a GTF file of their build as gene_table= (--gene-table).",
+            stacklevel=5,
+        )
 
 
 def link_peaks(peaks: pd.DataFrame, genes: pd.DataFrame) -> pd.DataFrame:

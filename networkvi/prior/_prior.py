@@ -66,6 +66,7 @@ class Prior:
     _genes: pd.DataFrame
     _annotations: sp.csr_matrix  # genes × terms, not propagated
     _dropped: Mapping[str, int] = field(default_factory=dict)
+    _is_upper_case: bool = False  # gene sets of upper-case symbols that are not said to be human
 
     @property
     def n_terms(self) -> int:

@@ -1,26 +1,32 @@
 """Text files and tables, as people and spreadsheets save them."""
 
-import csv
 import gzip
 import os
 import re
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from heapq import merge
+from itertools import chain, islice, repeat
+from math import inf
 from pathlib import Path
-from typing import TextIO
+from sys import intern
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 
+from networkvi._memory import check_fits
 from networkvi.prior import _dag
+from networkvi.prior._rows import header_over_row_names, split_rows
 
 PathLike = str | os.PathLike[str]
 
 MISSING = frozenset({"", "-", "NA", "N/A", "#N/A", "NaN", "nan", "None", "NULL", "null", "<NA>"})
 _PLAIN = "a plain number with no thousands separator, such as 1200 or 1.2"
 _HEAD = 100  # lines searched for a header
+_ROW_BYTES, _CELL_BYTES = 150, 40  # at the peak of reading and wiring a table
 
 
 def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
@@ -50,24 +56,21 @@ def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
 def read_rows(
     path: PathLike, is_first: Callable[[list[str]], bool], expected: str, *, delimiters: str = "\t,;| "
 ) -> Iterator[tuple[int, list[str]]]:
-    """Rows from the first line that `is_first` accepts, split by the delimiter that it is accepted with."""
-
-    def cells(number: int, line: str, delimiter: str) -> list[str]:
-        # One line at a time, so that a stray quote cannot swallow the rows after it.
-        try:
-            return [*map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))]
-        except csv.Error as error:
-            raise ValueError(f"{path}, line {number}: {error}. Check its quotes.") from None
-
+    """Rows from the first that `is_first` accepts, split by the delimiter that it is accepted with."""
     lines = read_lines(path)
-    for (number, line), delimiter in ((line, d) for line in islice(lines, _HEAD) for d in delimiters):
-        if is_first(first := cells(number, line, delimiter)):
-            yield number, first
-            for number, line in lines:
-                if any(row := cells(number, line, delimiter)) and (row[0][:1] != "#" or row[0] in MISSING):
-                    yield number, row
-            return
-    raise wrong_format(path, expected)
+    head = list(islice(lines, _HEAD))
+    candidates = (zip(split_rows(head, each, path), repeat(each)) for each in delimiters)
+    for (number, first), delimiter in merge(*candidates, key=lambda candidate: candidate[0][0]):
+        if is_first(first) or is_first(first[1:]):
+            named_after = header_over_row_names(head, delimiter, path) if len(delimiters) > 1 else inf
+            if is_first(first := first[number > named_after :]):
+                break
+    else:
+        raise wrong_format(path, expected)
+    yield number, first
+    for later, row in split_rows(chain(head, lines), delimiter, path):
+        if later > number and any(row) and (row[0][:1] != "#" or row[0] in MISSING):
+            yield later, row[1:] if later > named_after else row
 
 
 def wrong_format(path: PathLike, expected: str) -> ValueError:
@@ -92,43 +95,80 @@ def read_table(
     expected: str,
     *,
     keep: Callable[[list[str]], Callable[[list[str]], bool]] | None = None,
+    genes: Collection[str] = (),
 ) -> pd.DataFrame:
     """A table of strings, with `header_key` columns, indexed by line; missing cells are empty.
 
-    `keep` makes a row filter from the header, so that a large file is never held whole.
+    `keep` makes a row filter from the header, so that a large file is never held whole. In the columns that
+    `genes` names, the text `nan` is a gene.
     """
     if isinstance(table, pd.DataFrame):
         header = [header_key(name) for name in table.columns]
         if not is_header(set(header)):
             raise ValueError(f"Expected {expected}, but the table has columns {list(table.columns)}.")
-        frame = pd.DataFrame({i: as_text(table.iloc[:, i]) for i in range(len(header))}, dtype=object)
+        check_rows(len(table), len(header), "The table", "edges or rows")
+        columns = {i: as_text(table.iloc[:, i], genes=True) for i in range(len(header))}
+        frame = pd.DataFrame(columns, dtype=object)
         frame.index += 1
     else:
         rows = read_rows(table, lambda cells: is_header({header_key(c) for c in cells}), expected)
         _, first = next(rows)
         header = [header_key(name) for name in first]
-        wanted = keep(header) if keep else None
-        body, where = {}, str(table)
+        if (wanted := keep(header) if keep else None) is None:
+            check_rows(_n_lines(table) - 1, len(header), str(table))
+        lines, values, width, where = [], list[str](), len(header), str(table)
         for number, cells in rows:
-            if any(cells[len(header) :]):
-                raise ValueError(
-                    f"{table}, line {number}: {len(cells)} values under {len(header)} column names. "
-                    "Name every column, and quote values that hold the delimiter."
-                )
+            if len(cells) != width:
+                if any(cells[width:]):
+                    raise ValueError(
+                        f"{table}, line {number}: {len(cells)} values under {width} column names. Name every "
+                        "column, quote values that hold the delimiter, and in R pass row.names=FALSE."
+                    )
+                cells = cells[:width] + [""] * (width - len(cells))
             if cells != first and (wanted is None or wanted(cells)):
-                body[number] = cells[: len(header)] + [""] * (len(header) - len(cells))
-                _dag.check_size(len(body), _dag.MAX_LINKS, "rows", where)
-        frame = pd.DataFrame(list(body.values()), index=list(body), columns=range(len(header)), dtype=object)
+                lines.append(number)
+                values += map(intern, cells)
+                _dag.check_size(len(lines), _dag.MAX_LINKS, "rows", where)
+        frame = pd.DataFrame(np.array(values, dtype=object).reshape(-1, width), lines, dtype=object)
     frame.columns = pd.Index(header)
     frame = frame.loc[:, ~frame.columns.duplicated()]
-    frame = frame.mask(frame.isin(MISSING - {"-"}), "")
+    frame = frame.mask(
+        frame.isin({key: MISSING - {"-", "nan" if key in genes else "-"} for key in frame}), ""
+    )
     return frame[(frame != "").any(axis=1)]
 
 
-def as_text(values: Iterable[object]) -> list[str]:
-    """Values as strings; pandas turns integer IDs into floats once one is missing."""
-    texts = (str(int(v)) if isinstance(v, float) and v.is_integer() else str(v).strip() for v in values)
-    return ["" if text in MISSING and text != "-" else text for text in texts]
+def check_rows(n_rows: int, n_columns: int, where: str, what: str = "rows") -> None:
+    """Refuse a table that is too long, before it is read."""
+    _dag.check_size(n_rows, _dag.MAX_LINKS, what, where)
+    n_bytes = n_rows * (_ROW_BYTES + _CELL_BYTES * n_columns)
+    check_fits(
+        n_bytes, f"{where}, with {n_rows:,} rows, is over the limit of memory: it", "Use a part of it."
+    )
+
+
+def _n_lines(path: PathLike) -> int:
+    """About the number of lines, counted no further than the limit."""
+    file, count = Path(path).expanduser(), 0
+    opener: Callable[..., Any] = gzip.open if file.suffix.lower() == ".gz" else open
+    # `read_lines` says what is wrong with a damaged file.
+    with suppress(EOFError, gzip.BadGzipFile, zlib.error), opener(file, "rb") as stream:
+        while count <= _dag.MAX_LINKS + 1 and (block := stream.read(2**22)):
+            count += block.count(b"\n")
+    return count
+
+
+def as_text(values: Iterable[object], *, genes: bool = False) -> list[str]:
+    """Values as strings, empty where missing. Among `genes`, the text `nan` is the fly's nanchung."""
+    missing = MISSING - {"-", "nan" if genes else "-"}
+
+    def text(value: object) -> str:
+        if isinstance(value, float | np.floating):
+            # pandas turns integer IDs into floats once one is missing.
+            return "" if value != value else str(int(value)) if float(value).is_integer() else str(value)
+        return str(value).strip()
+
+    return ["" if each in missing else each for each in map(text, values)]
 
 
 def first_of(names: Sequence[str], columns: Iterable[str]) -> str | None:
@@ -143,7 +183,10 @@ def require_values(frame: pd.DataFrame, columns: Iterable[str], where: str) -> N
         raise ValueError(f"{where} has a header but no rows: export it again.")
     for column in columns:
         if (gaps := frame[column] == "").any():
-            raise ValueError(f"{where}, line {gaps.idxmax()}: no {column}. Fill it in, or remove the row.")
+            raise ValueError(
+                f"{where}, line {gaps.idxmax()}: no {column}, or one such as NA that means none. Fill it in, "
+                "or remove the row."
+            )
         if "\N{REPLACEMENT CHARACTER}" in "".join(frame[column]):
             line = frame[column].str.contains("\N{REPLACEMENT CHARACTER}").idxmax()
             raise ValueError(f"{where}, line {line}: {column} is not UTF-8 text. Save the file as UTF-8.")
@@ -165,7 +208,20 @@ def positions(column: pd.Series, where: str) -> np.ndarray:
     """Base-pair positions."""
     values = numbers(column, where, large=True)
     refuse(column, (values < 0) | (values >= 2**36) | (values % 1 > 0), where, "a position")
+    refuse(
+        column, column.map(_is_rounded), where, "a position with all its digits: export it as a plain number"
+    )
     return values.astype(np.int64)
+
+
+def _is_rounded(text: str) -> bool:
+    """Whether a number with an exponent has lost digits, as a spreadsheet's 1.01E+08 has."""
+    if "e" not in text.lower():
+        return False
+    n_digits = len(str(int(float(text.replace(",", ".")))))
+    # R writes 1e+05 for an exact number, in lower case and only where that is shorter.
+    is_rs = "e" in text and len(text) < n_digits
+    return not is_rs and sum(map(str.isdigit, text.lower().partition("e")[0])) < n_digits
 
 
 def refuse(column: pd.Series, bad: np.ndarray | pd.Series, where: str, expected: str = _PLAIN) -> None:

@@ -11,7 +11,9 @@ import scipy.sparse as sp
 from networkvi._modalities import record
 from networkvi.prior import _dag
 from networkvi.prior._catalog import Catalog
+from networkvi.prior._default import for_organism
 from networkvi.prior._genes import GeneTable, read_genes
+from networkvi.prior._genomes import OTHER_GENOME
 from networkvi.prior._interactions import Domains, Interactions, as_edges
 from networkvi.prior._matching import Matcher
 from networkvi.prior._pairs import gene_pairs
@@ -73,6 +75,7 @@ def wire(
     given = interactions if isinstance(interactions, list | tuple) else [interactions]
     sources = [as_edges(source) for source in given if source is not None]
 
+    prior = for_organism(prior, {modality: features}, gene_table)
     matcher = Matcher(prior, gene_table)
     catalog = matcher.catalog
     links = _match(features, modality, matcher, feature_genes)
@@ -164,7 +167,7 @@ def _match(
 
 
 def _check_match_rate(names: pd.Index, links: pd.DataFrame, matcher: Matcher, fix: str) -> None:
-    tried = links[(links["gene"] >= 0) | (links["kind"] != "override")]
+    tried = links[(links["gene"] >= 0) | ~links["kind"].isin(["override", OTHER_GENOME])]
     known = tried["gene"].between(0, matcher.n_known - 1)
     n_tried, n_matched = tried["feature"].nunique(), tried["feature"][known].nunique()
     rate = n_matched / max(n_tried, 1)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from networkvi._messages import unknown
 from networkvi._modalities import MODALITIES, record
-from networkvi.prior._default import default_prior
+from networkvi.prior._default import default_prior, for_organism
 from networkvi.prior._genes import GeneTable, read_genes
 from networkvi.prior._peaks import PeakAnnotation
 from networkvi.prior._prior import Prior
@@ -74,6 +74,8 @@ def wire_all(
         else:
             if given is None:
                 given = default = default or default_prior(var, gene_table)
+            elif isinstance(given, Prior):
+                given = for_organism(given, var, gene_table)
             options = {
                 "gene_table": gene_table,
                 "feature_genes": overrides.get(name),

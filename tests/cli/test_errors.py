@@ -46,7 +46,7 @@ def test_wrong_usage_is_one_line(arguments, message, capsys):
         ("--groupby state --sample-key state", "Each side needs 2 samples"),
         ("--sample-key same", "needs two samples"),
         ("--layer count", "no layer 'count'.*It has 'log', 'nan'"),
-        ("--layer log", "is not raw counts.*--allow-fractions"),
+        ("--layer log", "is not raw counts.*are normalised: pass the counts from before that step.$"),
         ("--layer nan", "cell 'cell159', feature 'g7' is nan"),
         ("--layer nan --stream", "cell 'cell159', feature 'g7' is nan"),
         ("--gene-table nowhere.gtf", "no file or folder nowhere.gtf"),
@@ -65,7 +65,9 @@ def test_wrong_keys_and_counts_are_refused_before_training(refusal, adata, tmp_p
 def test_normalised_counts_point_to_the_flag(refusal, adata, tmp_path):
     adata.layers["counts"], adata.X = adata.X, adata.X.log1p()
     adata.write_h5ad(tmp_path / "in.h5ad")
-    assert re.search(r"layers\['counts'\] is.*command line, --layer NAME", refusal(tmp_path / "in.h5ad"))
+    assert re.search(
+        r"layers\['counts'\] is.*command line, pass --layer counts", refusal(tmp_path / "in.h5ad")
+    )
 
 
 def test_files_that_are_not_data(refusal, adata, tmp_path):
@@ -78,7 +80,8 @@ def test_files_that_are_not_data(refusal, adata, tmp_path):
     with h5py.File(path, "w") as file:
         file["other"] = [1]
     assert "holds no AnnData, MuData or 10x matrix: it has 'other'" in refusal(path)
-    assert "should hold one matrix.mtx" in refusal(tmp_path)
+    (tmp_path / "empty").mkdir()
+    assert "should hold one matrix.mtx" in refusal(tmp_path / "empty")
     assert "Cannot write to the folder" in refusal(path, "--out", path / "below")
 
 

@@ -81,7 +81,7 @@ def test_files_of_different_runs_are_refused(refusal, tmp_path):
     assert "an ID, a name and a type" in refusal(mtx_folder(folder, "features.tsv", ["A\tPeaks\tE1"] * 3))
     assert "'E1,A': separate its columns" in refusal(mtx_folder(folder, "features.tsv", ["E1,A"] * 3))
     assert "row 2: a field is missing" in refusal(mtx_folder(folder, "features.tsv", ["E\tA", "F", "G\tC"]))
-    assert "has several" in refusal(mtx_folder(folder, "features.tsv", MULTIOME, prefix="other_"))
+    assert "has several" in refusal(mtx_folder(folder, "genes.tsv", MULTIOME))
 
 
 @pytest.mark.parametrize("types", [["Gene Expression", "Peaks"], ["Peaks", "Peaks"]])

@@ -96,7 +96,7 @@ def test_normalised_counts_are_refused_with_the_place_of_the_raw_ones(toy):
     adata = toy.adata()
     adata.raw = adata.copy()
     adata.X = adata.X.log1p()
-    with pytest.raises(ValueError, match=r"adata\.raw is: use adata\.raw\.to_adata"):
+    with pytest.raises(ValueError, match=r"adata\.raw is: pass use_raw=True"):
         NETWORKVI.setup_anndata(adata)
     adata.layers["scaled"], adata.layers["umi"] = adata.X.copy(), adata.raw.X
     with pytest.raises(ValueError, match=r"adata\.layers\['umi'\] is: pass layer='umi'"):

@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import io
 import threading
 import zipfile
@@ -41,6 +42,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setattr(
         _sources, "HOMES", dict.fromkeys(_sources.HOMES, f"http://127.0.0.1:{server.server_port}")
     )
+    monkeypatch.setattr(_sources, "CHECKSUMS", {})
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
     monkeypatch.setattr("networkvi.prior._download._RETRIES", 0)
     monkeypatch.delenv("NETWORKVI_DATA", raising=False)
@@ -166,8 +168,11 @@ def test_priors_from_their_homes(home):
     zipped(home / "ReactomePathways.gmt.zip", {"ReactomePathways.gmt": "\t".join(["Low", "R-HSA-2", *genes])})
     (home / "ReactomePathwaysRelation.txt").write_text("R-HSA-1\tR-HSA-2\n")
     (home / "ReactomePathways.txt").write_text("R-HSA-1\tHigh\tHomo sapiens\nR-HSA-2\tLow\tHomo sapiens\n")
+    with pytest.raises(FileNotFoundError, match="discontinued.*read_tads.*3dgenome.hg38.TADs.zip"):
+        datasets.gm12878_tads()
+    (home.parent / "cache/3dgenome").mkdir(parents=True)
     zipped(
-        home / "hg38.TADs.zip",
+        home.parent / "cache/3dgenome/hg38.TADs.zip",
         {
             "hg38/A549_TADs.txt": "chr2\t1\t9\n",
             "hg38/GM12878_Rao_2014-raw_TADs.txt": "chr1\t760000\t1520000\n",
@@ -196,10 +201,20 @@ def test_a_failed_download_leaves_nothing_in_the_cache(home, name):
 
 
 def test_a_page_in_place_of_an_archive_is_not_kept(home):
-    (home / "hg38.TADs.zip").write_text("<html>Sign in")
+    (home / "ReactomePathways.gmt.zip").write_text("<html>Sign in")
     with pytest.raises(OSError, match="Could not download .*not a zip file"):
-        datasets.gm12878_tads()
-    assert not list((home.parent / "cache/3dgenome").iterdir())
+        datasets.reactome()
+    assert not list((home.parent / "cache/reactome").iterdir())
+
+
+def test_a_download_must_have_its_checksum_and_a_users_own_copy_need_not(home):
+    (home / "file").write_text("changed")
+    _sources.CHECKSUMS["file"] = hashlib.sha256(b"right").hexdigest()
+    with pytest.raises(OSError, match="SHA256 hash.*does not match(?s:.)*Save it yourself"):
+        _sources.download("totalvi", "file")
+    (home / "file").write_text("right")
+    (path := _sources.download("totalvi", "file")).write_text("mine")
+    assert _sources.download("totalvi", "file") == path and path.read_text() == "mine"
 
 
 def test_a_named_folder_is_never_passed_over(tmp_path):

@@ -116,3 +116,9 @@ def test_a_wrong_release_is_named(server, fetch):
     assert server.asked == []
     with pytest.raises(OSError, match="1999-01-01.*404.*Save it yourself"):
         fetch(release="1999-01-01")
+
+
+def test_a_release_since_the_renaming_is_asked_for_the_new_name_first(server, fetch):
+    asked = ["/2026-06-19/ontology/go-basic.obo", "/2026-06-19/annotations/gaf/HUMAN-uniprot.gaf.gz"]
+    server.files = dict(zip(asked, server.files.values(), strict=True))
+    assert fetch(release="2026-06-19").n_genes == 1 and server.asked == asked

@@ -4,7 +4,7 @@ import pytest
 
 from networkvi import NETWORKVI
 from networkvi.prior import gene_ontology, wire, wire_all
-from networkvi.prior._default import _organism
+from networkvi.prior._default import organism_of
 
 SYMBOLS = ["Trp53", "H2-Ab1", "Lyz2", "Cd4", "Stat1"]
 IDS = [f"ENSMUSG000000{n}" for n in ("59552", "73421", "69516.8", "23274", "26104")]
@@ -42,12 +42,12 @@ def test_antibodies_find_mouse_genes(mouse, var):
 def test_the_organism_is_recognised(var):
     human = ["TP53", "HLA-DQB1", "LYZ", "CD4", "STAT1"]
     for names in (SYMBOLS, IDS, ENTREZ):
-        assert _organism({"rna": var(names)}, None) == "mouse"
-    assert _organism({"rna": var(human), "protein": var(SYMBOLS)}, None) == "human"
-    assert _organism({"rna": var(SYMBOLS, symbol=human)}, None) == "human"
-    assert _organism({"rna": var(map(str, range(30_000)))}, None) == ""
-    assert _organism({"atac": var(["chr1:1-9"], genome="GRCm39")}, None) == "mouse"
-    assert _organism({"atac": var(["peak 1"])}, None) == ""
+        assert organism_of({"rna": var(names)}, None) == "mouse"
+    assert organism_of({"rna": var(human), "protein": var(SYMBOLS)}, None) == "human"
+    assert organism_of({"rna": var(SYMBOLS, symbol=human)}, None) == "human"
+    assert organism_of({"rna": var(map(str, range(30_000)))}, None) == ""
+    assert organism_of({"atac": var(["chr1:1-9"], genome="GRCm39")}, None) == "mouse"
+    assert organism_of({"atac": var(["peak 1"])}, None) == ""
 
 
 def test_snare_is_wired_with_no_argument_and_its_peaks_ask_for_coordinates(real_var):
@@ -57,7 +57,7 @@ def test_snare_is_wired_with_no_argument_and_its_peaks_ask_for_coordinates(real_
     first, second = (str(warning.message) for warning in caught)
     assert "human orthologue" in first and "need the coordinates of mouse genes" in second
     assert wirings["rna"].matches["in_prior"].mean() > 0.85
-    assert _organism({"atac": var["atac"]}, None) == "mouse"
+    assert organism_of({"atac": var["atac"]}, None) == "mouse"
 
 
 def test_symbols_mean_the_genes_that_ensembl_says(mouse, var, shared):

@@ -1,0 +1,70 @@
+"""Several samples as one data set, in which each is a batch."""
+
+import warnings
+from functools import reduce
+
+import anndata
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+
+from networkvi._modalities import MODALITIES, modality_named, record
+from networkvi.data import Data, Setup, find_tables
+
+
+def join(samples: dict[str, Data]) -> tuple[Data, str]:
+    """All cells, each named after its sample too, and the `obs` column that holds the samples."""
+    parts = [part for data in samples.values() for part in (data, *_parts(data).values())]
+    key = "networkvi_sample" if any("sample" in part.obs for part in parts) else "sample"
+    mods: dict[str, dict[str, AnnData]] = {}
+    for name, data in samples.items():
+        for mod, part in _parts(data).items():
+            mods.setdefault(mod, {})[name] = part
+    joined = {mod: _stacked(found, mod, key) for mod, found in mods.items()}
+    if len(joined) == 1:
+        return next(iter(joined.values())), key
+    mdata = MuData(joined)
+    obs = (data.obs.assign(**{key: name}).add_suffix(f"_{name}", axis=0) for name, data in samples.items())
+    mdata.obs = pd.concat(obs).reindex(mdata.obs_names).astype({key: "category"})
+    return mdata, key
+
+
+def _parts(data: Data) -> dict[str, AnnData]:
+    if isinstance(data, MuData):
+        kinds = {mod: modality_named(mod) for mod in data.mod}
+        is_plain = {
+            mod: kind in MODALITIES and [*kinds.values()].count(kind) == 1 for mod, kind in kinds.items()
+        }
+        return {str(kinds[mod]) if is_plain[mod] else mod: part for mod, part in data.mod.items()}
+    shell = AnnData(np.zeros((1, data.n_vars), dtype=np.float32), var=data.var)
+    if len(tables := find_tables(shell, Setup())) == 1:
+        return dict.fromkeys(tables, data)
+    return {name: data[:, table.columns] for name, table in tables.items()}
+
+
+def _stacked(parts: dict[str, AnnData], mod: str, key: str) -> AnnData:
+    parts = {name: part.copy() if part.is_view else part for name, part in parts.items()}
+    first = next(iter(parts.values()))
+    layers = set.intersection(*(set(part.layers) for part in parts.values()))
+    for part in parts.values():
+        # Releases of one reference differ in their symbols, but not in their IDs.
+        if all("gene_ids" in each.var and each.var["gene_ids"].is_unique for each in (first, part)):
+            known = dict(zip(first.var["gene_ids"], first.var_names, strict=True))
+            part.var_names = list(map(known.get, part.var["gene_ids"], part.var_names))
+        part.var_names_make_unique()
+        for layer in set(part.layers) - layers:
+            del part.layers[layer]
+    # A protein that a sample lacks is found later to be off its panel. A gene would pass for a zero.
+    if not (mod in MODALITIES and record(mod).has_panels):
+        names = [part.var_names for part in parts.values()]
+        shared, every = reduce(lambda a, b: a[a.isin(b)], names), reduce(pd.Index.union, names)
+        found = f"The samples share {len(shared):,} of their {len(every):,} {mod} features"
+        if mod in MODALITIES and len(shared) < min(map(len, names)) / 2:
+            raise ValueError(f"{found}: count all on one reference, and peaks on one set of peaks.")
+        if mod in MODALITIES and len(shared) < len(every):
+            warnings.warn(f"{found}. The others are left out.", stacklevel=2)
+            parts = {name: part[:, shared] for name, part in parts.items()}
+    return anndata.concat(
+        parts, join="outer", merge="first", uns_merge="same", label=key, index_unique="_", fill_value=0
+    )
