@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # To choose a build of torch, name it here: make test TORCH='torch --index-url https://download.pytorch.org/whl/cpu'
 TORCH ?= torch
+# Lints and formats the report's script. It needs Node.js.
+BIOME = npx --yes @biomejs/biome@2.6.11
 
 .PHONY: demo test lint docs tutorials package
 
@@ -17,6 +19,7 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) ci --error-on-warnings
 
 docs: $(VENV)/.docs
 	$(BIN)/sphinx-build -W -q docs docs/_build

@@ -30,6 +30,7 @@ class Options:
     groupby: str | None = None
     reference: str | None = None
     sample_key: str | None = None
+    report_obs: Sequence[str] | None = None
     n_genes: int = 4000
     n_peaks: int = 50_000
     prior: Sequence[Path] = ()
@@ -128,6 +129,8 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
     add("--groupby", metavar="KEY", help="obs column of the groups (default: clusters of the latent space)")
     add("--reference", metavar="GROUP", help="group to compare the others with (default: all other cells)")
     add("--sample-key", metavar="KEY", help="obs column of the replicates, such as donors (default: cells)")
+    columns = "obs columns for the report to hold beside the groups (default: up to 30)"
+    add("--report-obs", nargs="*", metavar="KEY", help=columns)
 
     add = run.add_argument_group("prior (default: the bundled Gene Ontology; hg38 for human)").add_argument
     files = (

@@ -26,6 +26,7 @@ from networkvi.data import (
     find_tables,
     has_layer,
     holds_counts,
+    obs_column,
     recognise,
     rows_of,
     set_up,
@@ -47,6 +48,8 @@ def prepare(data: Data, options: Options) -> tuple[NETWORKVI, str]:
     """The model, and a digest of all that its training depends on."""
     batches = categorical(data, options.batch_key, None)[0]
     _check_comparison(data, options)
+    for key in options.report_obs or ():
+        obs_column(data, key)
     setup = _setup(data, options)
     tables = without_controls(find_tables(data, setup))
     if options.peak_annotation and "atac" not in tables:

@@ -20,7 +20,7 @@ from networkvi.cli._programs import programs_summary, write_programs
 from networkvi.cli._results import CLUSTER, LATENT, UMAP, write_activities, write_annotated, write_table
 from networkvi.model import NETWORKVI
 from networkvi.pl import SIGNIFICANT, representatives
-from networkvi.report import compare, write_page
+from networkvi.report import analyse, write_page
 from networkvi.train import cluster
 
 logger = logging.getLogger(__name__)
@@ -80,15 +80,18 @@ def _write_results(
         if len(wiring.term_ids):
             write_activities(model, modality, folder.staged(_output.ACTIVITIES[modality]))
     write_annotated(source, folder.staged(_output.ANNOTATED[isinstance(data, MuData)]))
-    comparison = {"groupby": options.groupby or CLUSTER, "group2": options.reference}
-    comparison["sample_key"] = options.sample_key
-    write_table(table := compare(model, comparison), folder.staged(_output.TABLE))
+    groups = options.groupby or CLUSTER, options.reference, options.sample_key
+    analysis = analyse(model, *groups, programs=programs)
+    write_table(analysis.table, folder.staged(_output.TABLE))
     title = (
         "Blood cells with and without interferon-β" if options.input is None else options.input.resolve().name
     )
     report = folder.staged(_output.REPORT)
-    write_page(model, table, comparison, data.obsm[UMAP], title, report, warned=warned)
-    return table, programs
+    keys, clustered = options.report_obs, options.groupby is None
+    write_page(
+        model, analysis, data.obsm[UMAP], title, report, warned=warned, obs_keys=keys, clustered=clustered
+    )
+    return analysis.table, programs
 
 
 def _summary(table: pd.DataFrame, options: Options) -> str:

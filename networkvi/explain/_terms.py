@@ -9,7 +9,6 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.stats import false_discovery_control
 
-from networkvi.data import Cells
 from networkvi.explain._comparisons import Compared, compare
 from networkvi.explain._design import Design
 from networkvi.explain._enrichment import smallest
@@ -18,7 +17,6 @@ from networkvi.explain._network import Network
 from networkvi.explain._redundancy import representatives
 from networkvi.explain._standing_out import standing_out
 from networkvi.explain._streams import ModelTerms
-from networkvi.infer import Fitted, Reading
 
 _ALPHA = 0.05
 _N_TOP_GENES = 5
@@ -117,10 +115,3 @@ def term_comparisons(
     options = {"match_depth": match_depth, "moderated": moderated, "imputes": stream.reading.denoised}
     for keys, compared in compare(stream, design, strict=strict, **options):
         yield keys, Comparison(stream.network, compared)
-
-
-def comparisons(
-    fitted: Fitted, cells: Cells, reading: Reading, design: Design, *, strict: bool
-) -> Iterator[tuple[dict[str, Any], Comparison]]:
-    """:func:`term_comparisons` of the model's own terms."""
-    return term_comparisons(ModelTerms(fitted, cells, reading), design, strict=strict)

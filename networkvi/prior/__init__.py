@@ -1,6 +1,7 @@
 """Prior knowledge: ontologies, gene names, and how features attach to them."""
 
 from networkvi.prior._annotations import SeveralOrganismsError
+from networkvi.prior._antibodies import without_tags
 from networkvi.prior._default import default_prior, organism_of
 from networkvi.prior._download import download as download
 from networkvi.prior._gene_sets import from_edges, read_gmt, read_reactome

@@ -99,6 +99,11 @@ _SUFFIX = re.compile(
 )
 
 
+def without_tags(name: str) -> str:
+    """An antibody's name without a vendor's tag or a barcode."""
+    return _SUFFIX.sub("", name) or name
+
+
 def match_antibody(name: str, catalog: Catalog) -> Match:
     """The genes of an antibody's target; none for isotype controls and hashtags."""
     name = _SUFFIX.sub("", name.translate(_GREEK))

@@ -1,131 +1,162 @@
-"""What the report holds, within fixed limits."""
+"""Everything that the page's script reads, in plain values."""
 
-import base64
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import networkvi
-from networkvi.data import label
-from networkvi.explain import Design, comparisons
-from networkvi.infer import Reading
+from networkvi import explain
 from networkvi.model import NETWORKVI, parts_of
-from networkvi.report._umap import spread_sample, umap
+from networkvi.report import _words
+from networkvi.report._analysis import Analysis
+from networkvi.report._cells import columns, on_grid, shown_cells
+from networkvi.report._features import Features
+from networkvi.report._findings import about_programs, about_terms
+from networkvi.report._maps import gene_maps, program_maps, term_maps
+from networkvi.report._programs import packed_programs
+from networkvi.report._terms import TermList
+from networkvi.report._tested import MAX_COMPARISONS
+from networkvi.report._umap import umap
+from networkvi.report._values import N_STEPS
 
-MAX_CELLS = 4000
-MAX_GROUPS = 100
-# For each modality:
-MAX_ROWS = 40_000
-MAX_GENE_LISTS = 6000
-MAX_ACTIVITIES = 2_400_000
-_N_GENES = 12
-_NOT_MEASURED = 255
+MAX_ROWS = 250_000  # Terms × comparisons, of all collections.
+MAX_TERMS = 15_000
+_N_LEADING = 10  # Rows of each comparison whose genes get the fullest maps.
 
 
 def payload(
-    model: NETWORKVI, table: pd.DataFrame, comparison: dict[str, Any], embedding: np.ndarray | None
-) -> dict[str, Any]:
-    """Everything that `report.js` reads, in plain values."""
-    cells = parts_of(model)[1]
-    labels = cells.column(comparison["groupby"]).astype("category").cat.remove_unused_categories()
-    sizes = np.bincount(labels.cat.codes[labels.cat.codes >= 0])
-    kept = np.sort(np.argsort(-sizes, kind="stable")[:MAX_GROUPS])
-    groups = [label(name) for name in labels.cat.categories[kept]]
-    shown = spread_sample(len(cells), MAX_CELLS)
-    places = umap(model.get_latent_representation(indices=shown)) if embedding is None else embedding[shown]
-    places = (places - places.min(0)) / (np.ptp(places, axis=0).max() or 1)
-    table = table.assign(group=table["group"].astype(object).map(label))
-    return {
-        "version": networkvi.__version__,
-        "groupby": str(comparison["groupby"]),
-        "reference": None if comparison["group2"] is None else label(comparison["group2"]),
-        "sampleKey": comparison["sample_key"],
-        "nCells": len(cells),
-        "nGroups": len(sizes),
-        "groups": groups,
-        "sizes": sizes[kept].tolist(),
-        "x": _rounded(places[:, 0]),
-        "y": _rounded(places[:, 1]),
-        "groupOfCell": pd.Index(kept).get_indexer(labels.cat.codes.to_numpy()[shown]).tolist(),
-        "modalities": [
-            _modality(model, str(name), rows, groups, shown, comparison)
-            for name, rows in table[table["group"].isin(groups)].groupby("modality", sort=False)
-        ],
-    }
-
-
-def _modality(
     model: NETWORKVI,
-    modality: str,
-    table: pd.DataFrame,
-    groups: list[str],
-    shown: np.ndarray,
-    comparison: dict[str, Any],
+    analysis: Analysis,
+    embedding: np.ndarray | None,
+    obs_keys: Sequence[str] | None,
+    warned: Sequence[str],
+    clustered: bool,
+    map_name: str,
 ) -> dict[str, Any]:
-    wiring = model.prior[modality]
-    ids, n_genes = pd.Index(wiring.term_ids), len(wiring.gene_ids)
-    table = table.assign(at=ids.get_indexer(table["term"]), leader=ids.get_indexer(table["representative"]))
-    # Groups take turns. Rises count for more than falls, and a term for more than its look-alikes.
-    from_top, from_end = (table.groupby("group").cumcount(ascending=way) + 1 for way in (True, False))
-    turn = np.minimum(from_top, 3 * from_end) * np.where(table["at"] == table["leader"], 1, 3)
-    ranked = table.iloc[np.argsort(turn.to_numpy(), kind="stable")]
-    genes = _gene_lists(model, modality, ranked.head(MAX_GENE_LISTS), comparison)
-    mapped = ranked["at"].unique()[: max(1, MAX_ACTIVITIES // len(shown))]
-    activity = model.get_term_activity(modality=modality, indices=shown, terms=list(ids[mapped]))
-    between_terms = wiring.edge_source >= n_genes
-    return {
-        "name": modality,
-        "prior": " ".join(filter(None, [wiring.source, wiring.release])),
-        "ids": ids.tolist(),
-        "names": wiring.term_names.tolist(),
-        "folded": [names[:300] for names in wiring.term_folded],
-        "nGenes": wiring.term_n_genes.tolist(),
-        "children": (wiring.edge_source[between_terms] - n_genes).tolist(),
-        "parents": wiring.edge_target[between_terms].tolist(),
-        "activity": dict(zip(mapped.tolist(), map(_bytes, np.asarray(activity.X).T), strict=True)),
-        "tables": [
-            {
-                "group": groups.index(str(group)),
-                "term": rows["at"].tolist(),
-                "leader": rows["leader"].tolist(),
-                "effect": _rounded(rows["effect"]),
-                "auroc": _rounded(rows["auroc"]),
-                "padj": [float(f"{value:.3g}") for value in rows["padj"].fillna(1)],
-                "topGenes": rows["top_genes"].tolist(),
-                "genes": genes.get(str(group), {}),
-            }
-            for group, rows in ranked.head(MAX_ROWS).sort_index().groupby("group", sort=False)
+    """See `write_page`."""
+    (fitted, cells), design = parts_of(model), analysis.design
+    shown = shown_cells(design.groups.codes if design.doses is None else np.zeros(len(cells), dtype=int))
+    places = umap(model.get_latent_representation(indices=shown)) if embedding is None else embedding[shown]
+    kept = columns(cells, shown, [each.key for each in (design.groups, design.levels) if each], obs_keys)
+
+    first = {key: each for terms in analysis.terms for key, each in terms.tested.items()}
+    keys, digits = list(first), _digits(design)
+    contrasts = {key: _words.comparison(design, key, each, clustered) for key, each in first.items()}
+    features: dict[str, Features] = {}
+    for terms in analysis.terms:
+        if terms.modality not in features:
+            features[terms.modality] = Features(terms, fitted.wirings[terms.modality])
+    lists = _term_lists(analysis, features, len(keys))
+    n_kept = sum(len(each.kept) for each in lists)
+    sets = [
+        each.packed(keys, digits, term_maps(each, shown, len(each.kept) / n_kept)) | _described(each, design)
+        for each in lists
+    ]
+    titles = {key: each["title"] for key, each in contrasts.items()}
+    found = [about_terms(each, packed["name"], titles) for each, packed in zip(lists, sets, strict=True)]
+    leading, n_features = _leading_genes(lists), sum(len(each.ids) for each in features.values())
+    if (programs := analysis.programs) is not None:
+        found.append(about_programs(programs.found.var))
+        if programs.found.n_vars:
+            packed = packed_programs(programs, features, keys, digits, program_maps(programs.stream, shown))
+            sets.append(packed | {"definitions": _words.definitions(design, "program")})
+            leading |= {entry["name"] for entries in packed["weights"] for entry in entries[:_N_LEADING]}
+
+    sections = {
+        "Data": _words.about_data(fitted, len(cells)),
+        "Design": _words.about_design(design, clustered),
+    }
+    return on_grid(places) | {
+        "nCells": len(cells),
+        "nSteps": N_STEPS,
+        "mapName": map_name,
+        "columns": kept,
+        "labels": _label_column(kept, design),
+        "trend": None if design.doses is None else str(design.groups.key),
+        "isAdjusted": bool(design.covariates),
+        "contrasts": list(contrasts.values()),
+        "features": [
+            each.packed(keys, digits, gene_maps(each, leading, shown, len(each.ids) / n_features))
+            for each in features.values()
         ],
+        "sets": sets,
+        "summary": {
+            "found": found,
+            "warnings": list(dict.fromkeys(warned)),
+            "sections": sections,
+            "footer": _footer(analysis, lists, len(keys), kept),
+        },
     }
 
 
-def _gene_lists(
-    model: NETWORKVI, modality: str, rows: pd.DataFrame, comparison: dict[str, Any]
-) -> dict[str, dict[int, list[Any]]]:
-    """For each group and term, the genes with the largest shares, as name, change and share."""
-    # As `get_term_genes`, but with one pass over the cells for all groups.
-    (fitted, cells), wiring, lists = parts_of(model), model.prior[modality], dict[str, Any]()
-    terms = {group: part["at"].to_numpy() for group, part in rows.groupby("group")}
-    design = Design.of(cells.data, group1=list(terms), **comparison)
-    for keys, compared in comparisons(fitted, cells, Reading(modality), design, strict=False):
-        genes = compared.genes(terms[group := label(keys["group"])])
-        genes = genes.iloc[np.argsort(-genes["share"].abs().to_numpy(), kind="stable")]
-        genes, lists[group] = genes.groupby("term").head(_N_GENES), {}
-        columns = genes["gene"], _rounded(genes["effect"]), _rounded(genes["share"])
-        for term, *entry in zip(pd.Index(wiring.term_ids).get_indexer(genes["term"]), *columns, strict=True):
-            lists[group].setdefault(int(term), []).append(entry)
-    return lists
+def _digits(design: explain.Design) -> int:
+    """The decimals of an effect. That of a trend is for one unit, which may be a small part of its range."""
+    if design.doses is None:
+        return 2
+    return 2 + max(0, int(np.ceil(np.log10(np.nanmax(design.doses) - np.nanmin(design.doses)))))
 
 
-def _rounded(values: Any) -> list[float]:
-    return np.nan_to_num(np.asarray(values, dtype=float)).round(3).tolist()
+def _term_lists(analysis: Analysis, features: dict[str, Features], n_comparisons: int) -> list[TermList]:
+    """Small collections stay whole, and the large ones share what is left."""
+    sizes = [len(terms.stream.network.wiring.term_ids) for terms in analysis.terms]
+    room, most = min(MAX_ROWS // n_comparisons, MAX_TERMS), dict[int, int]()
+    for done, at in enumerate(np.argsort(sizes)):
+        most[at] = max(1, min(sizes[at], (room - sum(most.values())) // (len(sizes) - done)))
+    return [TermList(terms, features[terms.modality], most[at]) for at, terms in enumerate(analysis.terms)]
 
 
-def _bytes(values: np.ndarray) -> dict[str, Any]:
-    """One term's activities in 64 steps between their 1st and 99th percentiles."""
-    measured = np.isfinite(values)
-    low, high = np.percentile(values[measured], [1, 99]) if measured.any() else (0, 0)
-    steps = np.rint(63 * ((values - low) / (high - low or 1)).clip(0, 1))
-    codes = np.where(measured, steps, _NOT_MEASURED).astype(np.uint8)
-    return {"range": _rounded([low, high]), "steps": base64.b64encode(codes.tobytes()).decode()}
+def _described(terms: TermList, design: explain.Design) -> dict[str, Any]:
+    wiring, modality = terms.network.wiring, terms.terms.modality
+    name = _words.modality_name(modality)
+    features = _words.counted(terms.terms.stream.n_features, _words.feature_noun(modality))
+    source = ", ".join(filter(None, [wiring.source, wiring.release]))
+    return {
+        "name": f"{terms.terms.prior} ({name})" if terms.terms.prior else f"{name} terms",
+        "introduction": f"{_words.counted(len(wiring.term_ids), 'term')} of {source}, scored on {features}. "
+        "Up and Down count those with padj < 0.05.",
+        "caution": _words.caution(modality, len(terms.features.ids), terms.tested.values()),
+        "definitions": _words.definitions(design, "term"),
+    }
+
+
+def _leading_genes(lists: list[TermList]) -> set[str]:
+    rows = (each.rows for terms in lists for each in terms.tested.values())
+    return {
+        name
+        for part in rows
+        for top in part["top_genes"][part["turn"] < _N_LEADING]
+        for name in top.split(", ")
+    }
+
+
+def _label_column(kept: list[dict[str, Any]], design: explain.Design) -> str | None:
+    """The column that labels the map: the groups, unless they are too few to find one's way by."""
+    sizes = {column["name"]: len(column["levels"]) for column in kept if "levels" in column}
+    types = [name for name in sizes if any(word in name.lower() for word in ("type", "cluster", "annot"))]
+    own = [str(each.key) for each in (design.levels, design.groups) if each and design.doses is None]
+    return next((name for name in [*own, *types] if sizes.get(name, 0) > 3), next(iter(own), None))
+
+
+def _footer(analysis: Analysis, lists: list[TermList], n_shown: int, kept: list[dict[str, Any]]) -> list[str]:
+    lines = []
+    if n_shown >= MAX_COMPARISONS:
+        lines.append(f"This file holds at most {MAX_COMPARISONS} comparisons, of the largest groups.")
+    for terms in lists:
+        if len(terms.kept) < (n_terms := len(terms.network.wiring.term_ids)):
+            name = terms.terms.prior or _words.modality_name(terms.terms.modality)
+            lines.append(
+                f"Of the {n_terms:,} {name} terms, it holds the strongest {len(terms.kept):,}, hits first."
+            )
+    names = _words.joined(f"“{column['name']}”" for column in kept)
+    return [
+        "A term is a set of genes. It rises when they do, which does not prove that its process runs.",
+        " ".join(
+            [
+                *lines,
+                "Numbers are rounded. The table of differential terms has every row in full.",
+            ]
+        ),
+        f"For the cells on the map, this file holds coarse scores and gene values, and {names}. It holds no "
+        f"cell names. Made with NetworkVI {networkvi.__version__}.",
+    ]

@@ -1,0 +1,74 @@
+// The content that `_payload.py` wrote, and look-ups in it. A "set" holds one modality's terms, or the programs.
+
+export const data = {};
+
+export async function load(packed) {
+  const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
+  const text = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  Object.assign(data, await new Response(text).json());
+  data.programs = data.sets.find((set) => set.noun === "program");
+  data.termSets = data.sets.filter((set) => set !== data.programs);
+  for (const set of data.sets) Object.assign(set, { rows: new Map(), members: new Map() });
+  for (const set of data.termSets) {
+    set.features = featuresOf(set.modality);
+    set.parents = set.ids.map(() => []);
+    for (const [parent, children] of set.children.entries())
+      for (const child of children) set.parents[child].push(parent);
+  }
+}
+
+export const featuresOf = (modality) => data.features.find((features) => features.modality === modality);
+
+function cached(store, key, make) {
+  if (!store.has(key)) store.set(key, make());
+  return store.get(key);
+}
+
+// Each item's result in one comparison, by item. `rank` runs from the strongest rise to the strongest fall.
+export const rowsOf = (set, contrast) =>
+  cached(set.rows, contrast, () => {
+    const result = set.results[contrast];
+    const rows = set.ids.map((id, item) => ({
+      item,
+      id,
+      name: set.names[item],
+      size: set.sizes[item],
+      rank: item,
+      hit: 0,
+      leader: item,
+      top: [],
+    }));
+    for (const [rank, item] of result?.order.entries() ?? []) {
+      const row = Object.assign(rows[item], { rank, top: result.top[item]?.split(", ").filter(Boolean) ?? [] });
+      for (const key of ["effect", "low", "high", "auroc", "padj", "hit"]) row[key] = result[key][rank];
+      row.leader = result.leader[rank];
+      row.test = result.tests[result.test[rank]];
+    }
+    return rows;
+  });
+
+// The features under a term, at any depth.
+export const membersOf = (set, item) =>
+  cached(set.members, item, () => {
+    const members = new Set(set.direct[item]);
+    for (const child of set.children[item]) for (const feature of membersOf(set, child)) members.add(feature);
+    return members;
+  });
+
+// The terms that hold a feature, at any depth.
+export function holdersOf(set, feature) {
+  const found = new Set(set.ids.map((_, item) => item).filter((item) => set.direct[item].includes(feature)));
+  for (const item of found) for (const parent of set.parents[item]) found.add(parent);
+  return found;
+}
+
+// The programs that list any of these features, each with those entries of its list.
+export function programsWith(modality, features) {
+  const found = (data.programs?.weights ?? []).map((entries, item) => ({
+    item,
+    entries: entries.filter((entry) => entry.modality === modality && features.has(entry.feature)),
+  }));
+  return found.filter(({ entries }) => entries.length);
+}
+
+export const hitsOf = (set, contrast, sign) => set.results[contrast]?.hit.filter((hit) => hit === sign).length ?? 0;

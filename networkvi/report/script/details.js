@@ -1,0 +1,155 @@
+// One term or program in one comparison.
+
+import { href, itemHref } from "./address.js";
+import { drawAcross, drawSamples } from "./charts.js";
+import { changeClass } from "./colours.js";
+import { recordOf } from "./columns.js";
+import { data, membersOf, programsWith, rowsOf } from "./data.js";
+import { breakable, html, note } from "./dom.js";
+import { figure } from "./figure.js";
+import { capital, counted, fixed, percent, pValue, signed } from "./format.js";
+import { itemChip } from "./links.js";
+import { cellMap } from "./map.js";
+import { changesTable, weightsTable } from "./members.js";
+
+const MAX_CHIPS = 30;
+const MIN_SHARED = 5;
+const TESTS = new Map([
+  ["gene set", "Its genes as a whole were compared with other genes of like expression."],
+  ["few genes", "Its few strongest genes were compared with other genes of like expression."],
+  ["panel", "Its members were compared with the rest of the panel."],
+]);
+
+function verdict(set, contrast, row) {
+  const { title, words } = data.contrasts[contrast];
+  if (!Number.isFinite(row.effect)) return html("p", { id: "verdict" }, `${title}: not tested.`);
+  const interval = Number.isFinite(row.low) ? ` (95% interval ${signed(row.low)} to ${signed(row.high)})` : "";
+  const auroc = Number.isFinite(row.auroc) ? `, AUROC ${fixed(row.auroc)}` : "";
+  const outcome = html("b", { class: changeClass(row.hit) }, row.hit ? words[row.hit > 0 ? 0 : 1] : "not significant");
+  const numbers = `. Effect ${signed(row.effect)}${interval}${auroc}, padj ${pValue(row.padj)}.`;
+  return [
+    html("p", { id: "verdict" }, `${title}: `, outcome, numbers),
+    note(`Tested on ${set.results[contrast].model}.`, TESTS.has(row.test) && ` ${TESTS.get(row.test)}`),
+  ];
+}
+
+function samplesFigure(set, contrast, row) {
+  const samples = set.results[contrast]?.samples;
+  if (!samples) return null;
+  const values = samples.values[row.item];
+  if (!values) return note("To keep this file small, it holds the samples' values for stronger results only.");
+  const points = samples.points.map((point, i) => ({ ...point, value: values[i] }));
+  const mean = data.isAdjusted ? "mean, less what the covariates explain" : "mean";
+  return figure("samples", {
+    title: `${row.name}, by sample`,
+    subtitle: `${data.contrasts[contrast].title}. A dot is a sample's ${mean}; a line joins the dots of one sample.`,
+    draw: (width) => drawSamples(points, data.trend, `Mean ${set.unit}`, width),
+    records: () =>
+      points.map(({ sample, side, nCells, value }) => ({ [set.noun]: row.name, sample, side, n_cells: nCells, value })),
+  });
+}
+
+function acrossFigure(set, current, row) {
+  const results = data.contrasts.map((_, contrast) => rowsOf(set, contrast)[row.item]);
+  const rows = data.contrasts.map(({ id, name }, contrast) => {
+    const { effect, low, high, hit } = results[contrast];
+    return {
+      name,
+      href: href({ group: id, id: row.id }),
+      value: effect,
+      low,
+      high,
+      sign: hit,
+      current: contrast === current,
+    };
+  });
+  return figure("across", {
+    title: `${row.name}, in every comparison`,
+    subtitle: "A filled dot has padj < 0.05, and a line is the 95% interval.",
+    draw: (width) => drawAcross(rows, "Effect", width),
+    records: () => results.map((result, contrast) => recordOf(set, data.contrasts[contrast], result)),
+  });
+}
+
+function chips(title, set, items, contrast) {
+  const size = (item) => Math.abs(rowsOf(set, contrast)[item].effect ?? 0);
+  const shown = [...items].sort((a, b) => size(b) - size(a)).slice(0, MAX_CHIPS);
+  const rest =
+    items.length > MAX_CHIPS && html("span", { class: "note" }, `and ${items.length - MAX_CHIPS} with smaller effects`);
+  return (
+    items.length > 0 && [
+      html("h3", {}, title),
+      html(
+        "div",
+        { class: "chips" },
+        shown.map((item) => itemChip(set, item)),
+        rest,
+      ),
+    ]
+  );
+}
+
+function termParts(set, contrast, row) {
+  const { item } = row;
+  const members = membersOf(set, item);
+  const alike = rowsOf(set, contrast).filter((other) => other.leader === row.leader && other !== row);
+  const sharing = programsWith(set.modality, members).filter(
+    ({ entries }) => entries.length >= Math.min(MIN_SHARED, members.size),
+  );
+  const named = data.programs?.about.flatMap(({ term }, program) => (term === row.id ? program : [])) ?? [];
+  const folded = set.folded[item] && ` With these ${set.features.noun}s, the same as: ${set.folded[item]}.`;
+  return {
+    about: `${row.id} · ${set.name} · ${counted(members.size, set.features.noun)}.${folded}`,
+    members: [
+      html("h3", {}, `${capital(set.features.noun)}s`),
+      changesTable("members", set.features, members, contrast, row.effect < 0 ? -1 : 1, set.repressed[item]),
+    ],
+    related: [
+      chips("Broader terms", set, set.parents[item], contrast),
+      chips("Narrower terms", set, set.children[item], contrast),
+      chips(
+        "Near-identical terms",
+        set,
+        alike.map((other) => other.item),
+        contrast,
+      ),
+      chips(
+        `Programs that share its ${set.features.noun}s`,
+        data.programs,
+        [...new Set([...named, ...sharing.map((program) => program.item)])],
+        contrast,
+      ),
+    ],
+  };
+}
+
+function programParts(set, row) {
+  const { term, padj, variance, stability } = set.about[row.item];
+  const home = data.termSets.find((terms) => terms.ids.includes(term));
+  const link = home ? html("a", { href: itemHref(home, home.ids.indexOf(term)) }, term) : term;
+  const naming = term
+    ? ["Named after the term ", link, `, which its genes fit (padj ${pValue(padj)}).`]
+    : "No term fits it, so it is named after its top genes.";
+  return {
+    about: [
+      "A program found in these cells. ",
+      naming,
+      ` It explains ${percent(variance)} of the variance, and its stability is ${fixed(stability)} of 1.`,
+    ],
+    members: [html("h3", {}, "What it is made of"), weightsTable(set, row.item)],
+  };
+}
+
+export function details(set, contrast, row) {
+  const parts = set.weights ? programParts(set, row) : termParts(set, contrast, row);
+  return [
+    html("h2", { id: "name", tabindex: -1 }, breakable(row.name)),
+    verdict(set, contrast, row),
+    note(parts.about),
+    cellMap({ name: row.name, unit: set.unit, score: set.maps[row.item] }),
+    samplesFigure(set, contrast, row),
+    parts.members,
+    data.contrasts.length > 1 && acrossFigure(set, contrast, row),
+    parts.related,
+  ];
+}

@@ -1,0 +1,102 @@
+"""What the report's file holds, and what it leaves out."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from networkvi.report import _cells, _maps, _payload, _tested
+from networkvi.report._umap import umap
+from networkvi.report._values import p_values, rounded, score
+
+
+def values_of(score):
+    steps = np.array([np.nan if step == "-" else int(step, 16) for step in score["steps"]])
+    return score["low"] + steps / 15 * (score["high"] - score["low"])
+
+
+def cells_of(content):
+    return np.rint(np.array(content["x"]) * 599 / 2000).astype(int)
+
+
+def test_the_table_is_that_of_differential_terms(study):
+    protein = study.table[study.table["modality"] == "protein"].drop(columns="modality")
+    expected = study.model.differential_terms("kind", modality="protein", sample_key="donor")
+    pd.testing.assert_frame_equal(protein.reset_index(drop=True), expected)
+
+
+def test_maps_hold_each_cells_own_activity_and_score(study):
+    content = study.content(study.path)
+    for held in content["sets"]:
+        is_terms = held["noun"] == "term"
+        scores = study.model.get_term_activity(modality=held["id"]) if is_terms else study.programs
+        for id_, map_ in zip(held["ids"], held["maps"], strict=True):
+            expected = scores[:, id_].X[cells_of(content), 0].clip(map_["low"], map_["high"])
+            assert_allclose(values_of(map_), expected, atol=(map_["high"] - map_["low"]) / 25)
+
+
+def test_changes_are_those_of_get_term_genes(study):
+    rna = study.content(study.path)["features"][0]
+    genes = study.model.get_term_genes("all", "kind", "T cells", sample_key="donor")
+    assert_allclose(pd.Series(rna["changes"][2], rna["names"])[genes["gene"]], genes["effect"], atol=0.006)
+
+
+def test_limits_keep_every_groups_hits_each_with_a_map(study, monkeypatch):
+    monkeypatch.setattr(_cells, "MAX_CELLS", 300)
+    monkeypatch.setattr(_payload, "MAX_ROWS", 3 * 24)
+    monkeypatch.setattr(_maps, "MAX_TERM_VALUES", 10)
+    monkeypatch.setattr(_maps, "MIN_CELLS", 30)
+    monkeypatch.setattr(_tested, "MAX_SAMPLE_VALUES", 9 * 8 * 2)
+    path, table = study.write("small", groupby="kind", sample_key="donor")
+    content = study.content(path)
+    rna = content["sets"][0]
+    assert (len(content["x"]), sum(len(each["ids"]) for each in content["sets"])) == (300, 24)
+    assert set(table.query("modality == 'rna' and padj < 0.05")["term"]) <= set(rna["ids"])
+    assert {len(map_["steps"]) for map_ in rna["maps"]} == {30}
+    assert np.bincount(cells_of(content)[:30] // 200).tolist() == [10, 10, 10]
+    assert all(0 < len(result["samples"]["values"]) <= 2 for result in rna["results"])
+    assert f"Of the 24 RNA terms, it holds the strongest {len(rna['ids'])}" in content["summary"]["footer"][1]
+
+
+def test_a_rare_group_is_among_the_first_cells():
+    groups = np.repeat([0, 1], [100_000, 40])
+    assert groups[_cells.shown_cells(groups)[: _maps.MIN_CELLS]].sum() >= 5
+
+
+def test_other_priors_and_a_new_map_with_no_names_of_cells(study):
+    lists = {"mine": ["CD3D", "CD3E", "CD3G", "IL2RA", "g24"], "other": [f"g{i}" for i in range(70, 80)]}
+    options = {"priors": {"Lists": lists}, "obs_keys": [], "embedding": None, "group2": "calm"}
+    path, table = study.write("lists", groupby="kind", **options)
+    content = study.content(path)
+    held, genes = content["sets"][-1], content["features"][0]["names"]
+    assert {genes[at] for at in held["direct"][held["ids"].index("mine")]} == set(lists["mine"])
+    assert table.query("prior == 'Lists' and group == 'T cells'")["term"].iloc[0] == "mine"
+    assert [column["name"] for column in content["columns"]] == ["kind"]
+    everything = json.dumps(study.content(study.path))
+    assert "cell-1" not in everything and "private1" not in everything
+
+    shown = _cells.shown_cells(np.arange(600) // 200)
+    places = umap(study.model.get_latent_representation(indices=shown))
+    assert np.corrcoef(content["x"], places[:, 0])[0, 1] > 0.999
+
+
+def test_rounding_changes_no_conclusion():
+    assert p_values([0.04999, 0.05, 0, np.nan], 0.05) == [0.049, 0.05, 0, None]
+    assert json.dumps(rounded([-0.001, np.inf])) == "[0.0, null]"
+    assert score(np.r_[np.zeros(999), 5, np.nan])["steps"][-3:] == "0f-"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"embedding": np.zeros((3, 2))}, r"shape \(3, 2\): pass finite values of shape \(600, 2\)"),
+        ({"obs_keys": "doner"}, "no column 'doner'"),
+        ({"programs": "yes"}, "the AnnData that discover_programs returned"),
+    ],
+)
+def test_bad_arguments_are_refused_and_write_nothing(study, options, message):
+    with pytest.raises(ValueError, match=message):
+        study.write("bad", groupby="kind", **options)
+    assert not (study.folder / "bad.html").exists()
