@@ -13,7 +13,7 @@ from networkvi.data import Cells, Loader
 from networkvi.explain._redundancy import look_alikes
 from networkvi.explain._tally import Chunk
 from networkvi.explain._weights import by_cell
-from networkvi.infer import CHUNK, Fitted, Names, Out, Reading, choose, collect, evenly, inputs
+from networkvi.infer import CHUNK, Fitted, Names, Out, Reading, choose_terms, collect, evenly, inputs
 from networkvi.module import Inputs, Scaler, depth_free
 from networkvi.prior import WeightedSets
 
@@ -68,7 +68,7 @@ class GeneSets:
     def activity(self, positions: np.ndarray, terms: Names, out: Out) -> AnnData:
         """Cells × terms, with NaN for a cell that lacks the modality."""
         sets = self.wiring
-        columns = choose(terms, sets.term_ids, "term")
+        columns = choose_terms(terms, sets)
 
         def chunks() -> Iterator[torch.Tensor]:
             for block in np.split(positions, np.arange(_SAMPLE, len(positions), _SAMPLE)):

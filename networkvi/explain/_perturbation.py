@@ -17,6 +17,7 @@ from networkvi.explain._weights import array
 from networkvi.infer import Fitted, Names, choose
 from networkvi.module import Minibatch
 from networkvi.nn import ScalarOp
+from networkvi.prior import standing_for
 
 _VALUES_AT_ONCE = 2**22  # Cells times features in a chunk, which is dense.
 
@@ -28,6 +29,8 @@ def perturb(
     """Each group's mean terms, place and decoded values, and their change under one perturbation."""
     wiring, encoder = fitted.wirings[modality], fitted.module.encoders[modality]
     names, term_ids = _distinct(targets, "targets"), wiring.term_ids[: 0 if encoder.terms is None else None]
+    # A feature keeps its name, even if a folded term has the same.
+    names = [name if name in wiring.features else standing_for([name], wiring)[0] for name in names]
     known_terms = set(term_ids) - set(wiring.features)
     is_term = [name in known_terms for name in names]
     features = features_of(wiring, [name for name in names if name not in known_terms], term_ids)

@@ -1,7 +1,7 @@
 """A `Fitted` value, and what follows from it for given cells. Internal; use :class:`networkvi.NETWORKVI`."""
 
 from networkvi.infer._activity import Reading, activities, inputs, term_activity
-from networkvi.infer._collect import Names, Out, choose, collect
+from networkvi.infer._collect import Names, Out, choose, choose_terms, collect
 from networkvi.infer._decoded import Batches, decoded, decoded_table, library
 from networkvi.infer._differential import differential
 from networkvi.infer._fitted import CHUNK, Fitted, chunk_size, evenly

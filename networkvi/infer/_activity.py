@@ -10,7 +10,7 @@ from anndata import AnnData
 from torch import Tensor
 
 from networkvi.data import Cells
-from networkvi.infer._collect import Names, Out, choose, collect
+from networkvi.infer._collect import Names, Out, choose_terms, collect
 from networkvi.infer._decoded import Batches, decoded
 from networkvi.infer._fitted import CHUNK, Fitted
 from networkvi.module import Inputs, depth_free
@@ -78,7 +78,7 @@ def term_activity(
 ) -> AnnData:
     """:func:`activities` as one AnnData."""
     wiring, _ = fitted.wirings[reading.modality], fitted.term_encoder(reading.modality)
-    columns = choose(terms, wiring.term_ids, "term")
+    columns = choose_terms(terms, wiring)
     chunks = activities(fitted, cells, reading, positions, batch_size)
     values = collect((chunk[:, columns] for chunk in chunks), (len(positions), len(columns)), out)
     about = {"name": wiring.term_names, "n_genes": wiring.term_n_genes, "folded": wiring.term_folded}

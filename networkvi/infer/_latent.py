@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import torch
-from sklearn.neighbors import KNeighborsClassifier
 from torch import Tensor
 
 from networkvi.data import Cells
 from networkvi.infer._fitted import Fitted
+from networkvi.infer._neighbours import nearest
 from networkvi.module import Minibatch
 
 
@@ -30,7 +31,7 @@ def posterior(fitted: Fitted, batches: Iterable[Minibatch], modality: str | None
 
 
 def transfer_labels(
-    fitted: Fitted, reference: Cells, labels_key: str, cells: Cells, n_neighbors: int
+    fitted: Fitted, reference: Cells, labels_key: str, cells: Cells, n_neighbors: int, exact: bool = False
 ) -> pd.DataFrame:
     """Label `cells` by a vote of their nearest labelled cells of `reference`."""
     labels = reference.column(labels_key).astype("category")
@@ -40,15 +41,22 @@ def transfer_labels(
             f"n_neighbors is {n_neighbors}, and {len(voters)} cells have a label: pass fewer, above 0."
         )
     known = posterior(fitted, fitted.minibatches(reference, voters))[0].numpy()
-    vote = KNeighborsClassifier(n_neighbors, weights="distance").fit(
-        known, labels.cat.codes.to_numpy()[voters]
-    )
     latent = posterior(fitted, fitted.minibatches(cells, cells.positions()))[0].numpy()
-    shares = vote.predict_proba(latent)
-    own = vote.kneighbors(known[:: 1 + len(known) // 2000], n_neighbors + 1)[0][:, 1:]
+    # One search serves the vote and the reference's own distances, in which each cell finds itself first.
+    asked = np.concatenate([latent, known[:: 1 + len(known) // 2000]])
+    distances, rows = nearest(known, asked, n_neighbors + 1, exact=exact)
+    own, distances, rows = (
+        distances[len(latent) :, 1:],
+        distances[: len(latent), :-1],
+        rows[: len(latent), :-1],
+    )
+    # Voters at the cell's very place outvote all others.
+    weights = np.where(distances[:, :1] == 0, distances == 0, 1 / distances.astype(float).clip(min=1e-30))
+    votes = np.repeat(np.arange(len(latent)), n_neighbors), labels.cat.codes.to_numpy()[voters][rows].ravel()
+    shares = sp.csr_array(((weights / weights.sum(1, keepdims=True)).ravel(), votes))
     columns: dict[str, Any] = {
-        "label": pd.Categorical.from_codes(vote.classes_[shares.argmax(1)], labels.cat.categories),
-        "uncertainty": 1 - shares.max(1),
-        "distance": vote.kneighbors(latent)[0].mean(1) / np.median(own.mean(1)),
+        "label": pd.Categorical.from_codes(shares.argmax(axis=1).ravel(), labels.cat.categories),
+        "uncertainty": (1 - shares.max(axis=1).toarray().ravel()).clip(min=0),
+        "distance": distances.mean(1) / np.median(own.mean(1)),
     }
     return pd.DataFrame(columns, index=cells.data.obs_names)

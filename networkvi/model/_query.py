@@ -113,7 +113,13 @@ class QueryMixin(Core):
         return None if inplace else result
 
     def transfer_labels(
-        self, reference: Data, labels_key: str, *, adata: Data | None = None, n_neighbors: int = 15
+        self,
+        reference: Data,
+        labels_key: str,
+        *,
+        adata: Data | None = None,
+        n_neighbors: int = 15,
+        exact: bool = False,
     ) -> pd.DataFrame:
         """Label each cell by a vote of its nearest reference cells in the latent space.
 
@@ -127,6 +133,9 @@ class QueryMixin(Core):
             The cells to label. By default, the model's own.
         n_neighbors
             The number of votes, each weighted by the inverse of its distance.
+        exact
+            Search all reference cells, at a cost that grows with the square of the cells. By default, above
+            20,000 of them, only the regions near each cell are searched.
 
         Returns
         -------
@@ -135,7 +144,7 @@ class QueryMixin(Core):
         as a multiple of the reference's median, is then high.
         """
         known, cells = self._encodable(reference), self._encodable(adata)
-        return transfer_labels(self._fitted, known, labels_key, cells, n_neighbors)
+        return transfer_labels(self._fitted, known, labels_key, cells, n_neighbors, exact)
 
     @classmethod
     def _reference(cls, model: "Self | Folder") -> tuple[Fitted, bool]:

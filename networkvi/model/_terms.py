@@ -7,7 +7,7 @@ import pandas as pd
 
 from networkvi import explain
 from networkvi.data import Data
-from networkvi.infer import Batches, Names, Reading, choose
+from networkvi.infer import Batches, Names, Reading, choose_terms
 from networkvi.model._core import Core
 from networkvi.prior import Collection
 
@@ -150,7 +150,7 @@ class TermsMixin(Core):
         for `within` or `interaction` comes first.
         """
         stream = self._terms(adata, modality, denoised, transform_batch, prior, all_genes)
-        terms = choose(term, stream.network.wiring.term_ids, "term")
+        terms = choose_terms(term, stream.network.wiring)
         options = {"covariate_keys": covariate_keys, "interaction": interaction, "trend": trend}
         design = self._design(stream.cells.data, groupby, group1, group2, sample_key, within, **options)
         if len(design.tested) > 1:
@@ -201,7 +201,7 @@ class TermsMixin(Core):
         wiring = stream.network.wiring
         about, terms = (
             {"term": wiring.term_ids, "name": wiring.term_names},
-            choose(term, wiring.term_ids, "term"),
+            choose_terms(term, wiring),
         )
         options = {"covariate_keys": covariate_keys, "interaction": interaction, "trend": trend}
         design = self._design(stream.cells.data, groupby, group1, group2, sample_key, within, **options)

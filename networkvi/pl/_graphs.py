@@ -10,7 +10,7 @@ from matplotlib.cm import ScalarMappable
 from networkvi._messages import unknown
 from networkvi.pl._select import one_group, require, rows_of
 from networkvi.pl._style import FALL, RISE, axes, check_count, colour_bar, effect_colours, text
-from networkvi.prior import Wiring
+from networkvi.prior import Wiring, standing_for
 
 
 def ontology(
@@ -156,6 +156,8 @@ def _wiring(prior: Wiring | Mapping[str, Wiring]) -> Wiring:
 
 def _position(term: str, wiring: Wiring) -> int:
     found = np.flatnonzero((wiring.term_ids == term) | (wiring.term_names == term))
+    if not len(found):
+        found = np.flatnonzero(wiring.term_ids == standing_for([term], wiring)[0])
     if not len(found):
         raise ValueError(unknown("term", term, [*wiring.term_names, *wiring.term_ids], "the model"))
     return int(found[0])

@@ -4,6 +4,7 @@ from networkvi.prior._annotations import SeveralOrganismsError
 from networkvi.prior._antibodies import without_tags
 from networkvi.prior._default import default_prior, organism_of
 from networkvi.prior._download import download as download
+from networkvi.prior._folded import standing_for
 from networkvi.prior._gene_sets import from_edges, read_gmt, read_reactome
 from networkvi.prior._genes import GeneTable, read_genes
 from networkvi.prior._go import gene_ontology, read_go
