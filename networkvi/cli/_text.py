@@ -29,12 +29,22 @@ def read_table(path: Path) -> AnnData:
                 names += [str(name).strip() for name in chunk.index]
     except ValueError as error:
         raise ValueError(f"{path} is not a table of counts ({error}). {layout}") from None
-    if not names or not chunk.shape[1]:
+    if not names or chunk.shape[1] < 2:
         raise ValueError(f"{path} has no counts. {layout}")
     if len(set(names)) < len(names) and all(name.replace(".", "").isdecimal() for name in names):
         raise ValueError(f"{path} has counts in its first column. {layout}")
     var = pd.DataFrame(index=[str(name).strip() for name in chunk.columns])
-    return AnnData(sp.vstack(blocks, format="csr"), pd.DataFrame(index=names), var)
+    counts = sp.vstack(blocks, format="csr")
+    if np.isnan(counts[:, -1].toarray()).all():  # Each line ends in a separator.
+        counts, var = counts[:, :-1], var[:-1]
+    for last, matrix in ((names[-1], counts), (var.index[-1], counts.T.tocsr())):
+        if (
+            min(matrix.shape) > 2
+            and matrix[-1].nnz > 1
+            and np.array_equal(matrix[:-1].sum(0), matrix[-1].toarray())
+        ):
+            raise ValueError(f"In {path}, {last!r} is the total of the others: remove it.")
+    return AnnData(counts, pd.DataFrame(index=names), var)
 
 
 def _suffix(path: Path) -> str:

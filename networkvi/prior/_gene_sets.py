@@ -1,6 +1,7 @@
 """Priors from gene sets: GMT files, Reactome and edge tables."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -208,9 +209,13 @@ def _check_direction(sources: set[str], targets: set[str], where: str) -> None:
 
 
 def _case_clash(terms: Collection[str], children: Iterable[str]) -> tuple[str, str] | None:
-    """A term, and another term or a child that differs from it only in case."""
-    folded = {term.casefold(): term for term in terms}
-    pairs = ((folded.get(name.casefold(), name), name) for name in chain(terms, children))
+    """A term, and another term or a child that differs from it only in case, width or a full stop."""
+
+    def plain(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+    folded = {plain(term): term for term in terms}
+    pairs = ((folded.get(plain(name), name), name) for name in chain(terms, children))
     return next((pair for pair in pairs if pair[0] != pair[1]), None)
 
 

@@ -79,6 +79,11 @@ def test_text_tables_and_loom(tmp_path):
         file["matrix"], file["layers/spliced"] = COUNTS.T, 0 * COUNTS.T
         file["row_attrs/Gene"], file["col_attrs/CellID"] = np.array(GENES, "S"), np.array(CELLS, "S")
     assert_read(tmp_path / "a.loom")
+    FRAME.to_csv(tmp_path / "a.csv", lineterminator=",\n")
+    assert_read(tmp_path / "a.csv")
+    FRAME.assign(Total=COUNTS.sum(1)).to_csv(tmp_path / "a.csv")
+    with pytest.raises(ValueError, match="'Total' is the total of the others"):
+        read(tmp_path / "a.csv")
     FRAME.to_csv(tmp_path / "a.csv", sep=";")
     with pytest.raises(ValueError, match="separated by commas"):
         read(tmp_path / "a.csv")
