@@ -11,7 +11,7 @@ from torch import Tensor
 from networkvi._files import atomic_path
 from networkvi._memory import check_fits
 from networkvi._messages import unknown
-from networkvi.prior import Wiring, standing_for
+from networkvi.prior import WeightedSets, Wiring, standing_for
 
 Out = str | os.PathLike[str] | None
 Names = str | Sequence[str] | None
@@ -51,7 +51,7 @@ def choose(wanted: Names, names: Sequence[str] | np.ndarray, kind: str) -> np.nd
     return found
 
 
-def choose_terms(wanted: Names, wiring: Wiring) -> np.ndarray:
+def choose_terms(wanted: Names, wiring: Wiring | WeightedSets) -> np.ndarray:
     """:func:`choose` for terms, of which a folded one means the term that stands for it."""
     asked = None if wanted is None else standing_for([wanted] if isinstance(wanted, str) else wanted, wiring)
     return choose(asked, wiring.term_ids, "term")

@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Iterable
 
+from networkvi.prior._weighted import WeightedSets
 from networkvi.prior._wiring import Wiring
 
 
-def standing_for(wanted: Iterable[str], wiring: Wiring) -> list[str]:
+def standing_for(wanted: Iterable[str], wiring: Wiring | WeightedSets) -> list[str]:
     """These IDs, with each folded one replaced by that of the term which stands for it."""
     ids, kept = list(wanted), set(wiring.term_ids)
     for at, id_ in enumerate(ids):
