@@ -15,7 +15,7 @@ from networkvi.programs._residuals import Residuals, one_hot
 from networkvi.programs._scoring import Scoring, scored_obs
 from networkvi.programs._search import Found, cosines, search
 
-STABLE = 0.8
+_STABLE, _MIN_STABILITY = 0.8, 0.3
 _N_TOP, _N_LISTED = 10, 50
 
 
@@ -28,7 +28,8 @@ def discover(
     seeding = Terms.of(fitted.wirings[modality]) if len(fitted.wirings[modality].term_ids) else naming
     found, stability, sd = _search_thrice(residuals, seeding.specific(residuals.features))
     followed = follow(residuals, found, sd)
-    kept = ~followed.is_odd
+    # Components at the edge of noise are mostly noise. Grown programs have passed a test of their own.
+    kept = ~followed.is_odd & (found.is_grown | (stability >= _MIN_STABILITY))
     if not kept.any():
         warnings.warn(
             f"No program stands out from the noise of these {len(residuals.positions):,} cells.", stacklevel=3
@@ -41,7 +42,7 @@ def discover(
     var, annotated = _described(fitted, weights, modality, naming, terms, best)
     var.insert(4, "variance", (found.weights[kept] ** 2).sum(1) / len(residuals.features))
     var.insert(5, "stability", stability[kept])
-    var.insert(6, "stable", stability[kept] >= STABLE)
+    var.insert(6, "stable", stability[kept] >= _STABLE)
     var.insert(7, "source", np.where(found.is_grown[kept], "grown", "strong").astype(object))
     if groups is not None:
         var["varies_most_in"] = _varies_most_in(scores, groups, positions)

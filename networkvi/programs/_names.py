@@ -14,6 +14,9 @@ _BROAD = 0.1  # A term with more than this share of the features says too little
 _BROAD_LIMITS = 50, 500
 _LEADING = 50  # A program is named for this many of its features.
 _MIN_OVERLAP = 3
+_MAX_PADJ = 0.005  # Each of some fifty programs has its chance at a wrong name.
+_MIN_COVERED = 0.2  # The share of the leading features' squared weight that the term must hold.
+_MIN_EVIDENCE = 0.7  # The share of the best term's log p-value that a more specific one must have.
 
 
 class Terms(NamedTuple):
@@ -74,11 +77,13 @@ def best_terms(weights: np.ndarray, terms: Terms) -> pd.DataFrame:
         pvals, tested = np.ones(len(sizes)), overlap >= _MIN_OVERLAP
         pvals[tested] = hypergeom.sf(overlap[tested] - 1, n_features, sizes[tested], len(top))
         padj = false_discovery_control(pvals) if len(pvals) else pvals
-        if not (fits := padj < 0.05).any():
+        covered = (members @ leading**2) / max(leading @ leading, 1e-12)
+        fits = (padj < _MAX_PADJ) & (covered >= _MIN_COVERED)
+        if not fits.any():
             rows.append((-1, np.nan))
             continue
         # The smallest p-value favours broad terms. This asks that term and program each cover the other.
-        fit = (members @ leading**2) / (leading @ leading) * overlap / sizes
-        best = int(np.where(fits, fit, -1).argmax())
+        fits &= pvals <= pvals[fits].min() ** _MIN_EVIDENCE
+        best = int(np.where(fits, covered * overlap / sizes, -1).argmax())
         rows.append((best, padj[best]))
     return pd.DataFrame(rows, columns=["term", "padj"]).astype({"term": int, "padj": float})

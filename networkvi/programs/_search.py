@@ -9,7 +9,9 @@ from networkvi.programs._correlation import Correlation
 from networkvi.programs._strong import members_only, strong_components
 from networkvi.programs._weak import weak_programs
 
-_SAME = 0.5  # The cosine at which two programs' weights count as one program's.
+# Cosines between two programs' weights. What the model leaves of a strong program is less like it, but has
+# few genes of its own.
+_SAME, _REMNANT = 0.6, 0.4
 _MIN_FEATURES = 3
 
 
@@ -35,18 +37,20 @@ def search(
     least = _MIN_FEATURES if len(level) > 50 else 2
     rows: list[tuple[np.ndarray, np.ndarray, int, bool]] = []
 
-    def twin(weights: np.ndarray) -> int | None:
+    def nearest(weights: np.ndarray) -> tuple[int, float]:
         alike = cosines(weights[None], np.array([row[0] for row in rows]).reshape(-1, len(level)))[0]
-        return int(alike.argmax()) if alike.max(initial=0) > _SAME else None
+        return (int(alike.argmax()), alike.max()) if rows else (-1, 0.0)
 
     for index in np.argsort(-(sparse**2).sum(1)).tolist():
-        if np.count_nonzero(sparse[index]) >= least and twin(sparse[index]) is None:
+        if np.count_nonzero(sparse[index]) >= least and nearest(sparse[index])[1] < _SAME:
             rows.append((sparse[index], sparse[index], index, False))
     for weights, proven in [] if left is None else weak_programs(left, members, level):
-        if (same := twin(weights)) is None:
+        same, cosine = nearest(weights)
+        is_remnant = cosine > _REMNANT and (rows[same][0][weights > 0] > 0).mean() > 2 / 3
+        if cosine < _SAME and not is_remnant:
             alike = cosines(weights[None], components)[0]
             rows.append((weights, proven, int(alike.argmax()) if alike.max(initial=0) > _SAME else -1, True))
-        elif not rows[same][3] and weights @ weights > 0.5 * rows[same][0] @ rows[same][0]:
+        elif cosine > _SAME and not rows[same][3] and weights @ weights > 0.5 * rows[same][0] @ rows[same][0]:
             # The model has left most of this program alone, so here it is seen free of its background.
             rows[same] = weights, proven, rows[same][2], True
     rows.sort(key=lambda row: -row[0] @ row[0])
