@@ -28,7 +28,7 @@ def cnmf(adata: ad.AnnData, sets: dict[str, np.ndarray]) -> Found:
 def spectra(adata: ad.AnnData, sets: dict[str, np.ndarray]) -> Found:
     import Spectra
 
-    logged = adata.copy()
+    logged = ad.AnnData(adata.X.toarray(), adata.obs[[]], adata.var[[]])
     sc.pp.normalize_total(logged)
     sc.pp.log1p(logged)
     logged.var["highly_variable"] = True

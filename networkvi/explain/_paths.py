@@ -9,7 +9,7 @@ from torch import Tensor
 
 from networkvi._jit import kernel
 from networkvi.explain import _weights as weights
-from networkvi.infer import Fitted
+from networkvi.infer import Fitted, TermWeights, activity_reader
 from networkvi.module import Inputs, Minibatch
 from networkvi.nn import SLOPE, before_activation
 
@@ -39,6 +39,12 @@ class Paths:
         to_terms = (
             sp.csc_matrix((0, 0)) if encoder.terms is None else weights.term_weights(encoder.terms).tocsc()
         )
+        self.activity = None if encoder.terms is None else activity_reader(fitted, modality)
+        self.to_activity = None
+        """Terms × gene units, if activities are sums of genes and not read from the graph."""
+        if (direct := TermWeights.of(fitted, modality)) is not None:
+            first = np.eye(1, fitted.module.architecture.gene_units, dtype=np.float32)
+            self.to_activity = sp.kron(direct.matrix, sp.csr_matrix(first), "csc")
         self._fan = to_terms.indptr, to_terms.indices, to_terms.data.astype(np.float32)
 
     @torch.no_grad()

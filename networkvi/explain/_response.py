@@ -60,7 +60,8 @@ class Response:
     @cached_property
     def activity(self) -> Tensor:
         """Cells × terms, before any change."""
-        return self.paths.encoder.activity(depth_free(self.paths.encoder.scaler, self._part))
+        assert self.paths.activity is not None
+        return self.paths.activity(depth_free(self.paths.encoder.scaler, self._part))
 
     def of_features(self, features: np.ndarray) -> Change:
         """Apply the operation to the counts of these features."""
@@ -74,6 +75,8 @@ class Response:
         links = paths.to_genes[:, features]
         genes = np.unique(links.indices)
         change = self._finish(cells, genes, links[genes] @ step, hidden)
+        if paths.to_activity is not None:
+            return change._replace(activity=paths.to_activity[:, genes][change.terms] @ (links[genes] @ step))
         if paths.encoder.terms is None or paths.encoder.scaler.kind == "depth_scaled":
             return change
         # The latent space reads these inputs as they are, but activities read them free of depth.

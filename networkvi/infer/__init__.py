@@ -9,3 +9,4 @@ from networkvi.infer._format import Folder, Stored, model_path, read_model, writ
 from networkvi.infer._latent import posterior, transfer_labels
 from networkvi.infer._query import for_query
 from networkvi.infer._scvi import Manager, get_max_epochs_heuristic
+from networkvi.infer._term_weights import TermWeights, activity_reader

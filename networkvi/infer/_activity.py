@@ -1,5 +1,6 @@
 """An encoder's inputs, observed or denoised, and the term activities that follow from them."""
 
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -13,6 +14,7 @@ from networkvi.data import Cells
 from networkvi.infer._collect import Names, Out, choose_terms, collect
 from networkvi.infer._decoded import Batches, decoded
 from networkvi.infer._fitted import CHUNK, Fitted
+from networkvi.infer._term_weights import activity_reader
 from networkvi.module import Inputs, depth_free
 
 
@@ -28,6 +30,12 @@ class Reading(NamedTuple):
         """A user's arguments, checked."""
         if transform_batch is not None and not denoised:
             raise ValueError("Observed counts cannot be moved to another batch: pass denoised=True too.")
+        if denoised:
+            warnings.warn(
+                "Denoised values hold only what the latent space does, so a small program may vanish from "
+                "them. For cells that have the modality, check the result with denoised=False.",
+                stacklevel=3,
+            )
         return cls(fitted.modality(modality), denoised, transform_batch)
 
 
@@ -58,11 +66,11 @@ def activities(
 ) -> Iterator[Tensor]:
     """Consecutive chunks of cells × terms, with NaN for a cell that lacks the modality."""
     encoder, done = fitted.term_encoder(reading.modality), 0
-    blank = torch.full_like(encoder.activity_mean, torch.nan)
+    read, blank = activity_reader(fitted, reading.modality), torch.full_like(encoder.activity_mean, torch.nan)
     for rows, values in inputs(fitted, cells, reading, positions, batch_size):
         yield from blank.expand(rows[0] - done, -1).split(CHUNK)
         chunk, done = blank.repeat(rows[-1] + 1 - rows[0], 1), rows[-1] + 1
-        chunk[rows - rows[0]] = encoder.activity(values)
+        chunk[rows - rows[0]] = read(values)
         yield chunk
     yield from blank.expand(len(positions) - done, -1).split(CHUNK)
 

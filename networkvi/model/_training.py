@@ -15,6 +15,7 @@ from networkvi._messages import unknown
 from networkvi.data import Stamp, measured_cells
 from networkvi.infer import get_max_epochs_heuristic
 from networkvi.model._core import Core
+from networkvi.programs import with_term_weights
 from networkvi.train import (
     Job,
     Stopping,
@@ -143,5 +144,6 @@ class TrainingMixin(Core):
             self.is_trained_ = True
             if not self._fitted.is_query:
                 self._fitted.standardise(cells, self._measured[1])
+                self._fitted = with_term_weights(self._fitted, cells, self._measured[1])
         if outcome.error is not None:
             raise outcome.error

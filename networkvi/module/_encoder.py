@@ -96,6 +96,11 @@ class Encoder(nn.Module):
         assert self.genes is not None
         return self.genes.encode(inputs, centre=self.scaler.mean)
 
+    def gene_values(self, inputs: Inputs) -> Tensor:
+        """Each gene's first unit, `(n_genes, n_cells)`."""
+        assert self.genes is not None
+        return self._genes(inputs)[:: self.genes.standard_gene_size]
+
     def free(self, inputs: Inputs) -> Tensor | None:
         """The free programs, centred, `(n_cells, n_programs)`."""
         if self.programs is None:
