@@ -53,7 +53,7 @@ def programs(
 def _heat_map(result: AnnData, groupby: str, n: int, ax: Axes | None) -> Axes:
     if groupby not in result.obs:
         raise ValueError(unknown("column", groupby, result.obs.columns, "obs"))
-    means = result.to_df().groupby(result.obs[groupby].array, observed=True).mean().T
+    means = result.to_df().groupby(pd.Categorical(result.obs[groupby]), observed=True).mean().T
     if not 0 < means.shape[1] <= _MAX_GROUPS:
         raise ValueError(f"obs[{groupby!r}] has {means.shape[1]:,} groups: pass one with 1 to {_MAX_GROUPS}.")
     values = means.to_numpy()

@@ -110,10 +110,8 @@ class Residuals:
         # Not the total count, which one strong program can raise so far that the two would be taken as one.
         depth = np.log(n_seen)
         depth = (depth - depth.mean()) / max(depth.std(), 1e-6)
-        codes = (np.unique(column, return_inverse=True)[1] for column in self.cells.codes[self.positions].T)
-        parts = [one_hot(self.groups, self.n_groups), np.column_stack([depth, depth**2 - 1])]
-        parts += [one_hot(column, column.max() + 1) for column in codes]
-        return sp.hstack([*parts, self.cells.values[self.positions]], format="csr", dtype=np.float32)
+        parts = one_hot(self.groups, self.n_groups), np.column_stack([depth, depth**2 - 1])
+        return sp.hstack([*parts, covariates(self.cells, self.positions)], format="csr", dtype=np.float32)
 
     def __iter__(self) -> Iterator[Block]:
         columns, start = torch.from_numpy(self.features), 0
@@ -151,6 +149,13 @@ class Residuals:
         spread = torch.addcmul(mean, mean, mean, value=1 / _THETA).rsqrt_()
         residuals = mean.neg_().add_(counts).mul_(spread).clamp_(-_CLIP, _CLIP)
         return residuals if mask is None else residuals.mul_(mask)
+
+
+def covariates(cells: Cells, positions: np.ndarray) -> sp.csr_matrix:
+    """These cells × the model's batches and covariates."""
+    codes = (np.unique(column, return_inverse=True)[1] for column in cells.codes[positions].T)
+    parts = [one_hot(column, column.max() + 1) for column in codes]
+    return sp.hstack([*parts, cells.values[positions]], format="csr")
 
 
 def one_hot(codes: np.ndarray, n_codes: int) -> sp.csr_matrix:

@@ -12,7 +12,7 @@ from networkvi.data import Cells
 from networkvi.infer import Fitted, Reading, TermWeights, activity_reader, evenly, inputs
 from networkvi.module import link_strength
 from networkvi.programs._correlation import Sums, correlation
-from networkvi.programs._residuals import BLOCK, MAX_FEATURES, one_hot
+from networkvi.programs._residuals import BLOCK, MAX_FEATURES, covariates
 
 _SAMPLE = 8192
 _PILOT = 2048
@@ -40,8 +40,7 @@ def _fitted(fitted: Fitted, cells: Cells, modality: str, positions: np.ndarray) 
     )
     level = links @ encoder.scaler.mean.cpu().numpy()
     used = np.sort(np.argsort(-level, kind="stable")[:MAX_FEATURES])
-    batches = np.unique(cells.codes[positions, 0], return_inverse=True)[1]
-    design = one_hot(batches, batches.max() + 1)
+    design = covariates(cells, positions)
     sums, plain, learned = Sums(len(used), design.shape[1]), np.zeros((2, n_genes)), np.zeros((2, n_genes))
     for rows, values in inputs(fitted, cells, reading, positions, BLOCK):
         genes = encoder.gene_values(values).float().cpu().numpy()

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import scanpy as sc
+import torch
+from numpy.testing import assert_allclose
+from sklearn.metrics import roc_auc_score
+
+from networkvi import NETWORKVI
+from networkvi.infer import activity_reader
+
+
+def test_training_makes_an_activity_better_than_its_plain_mean(model, tissue, toy):
+    truth = model.adata.obs["weak"]
+    logged = sc.pp.log1p(sc.pp.normalize_total(model.adata, inplace=False)["X"]).toarray()
+    bar = roc_auc_score(truth, logged[:, 200:220].mean(1)) + 0.015
+    untrained = toy.model(model.adata.copy(), prior=tissue.prior)
+    assert roc_auc_score(truth, untrained.get_term_activity(terms="S10").X[:, 0]) < bar
+    assert roc_auc_score(truth, model.get_term_activity(terms="S10").X[:, 0]) > bar
+
+
+def test_an_activity_rises_with_each_of_its_genes_and_reads_no_other(model, tissue):
+    read = activity_reader(model._fitted, "rna")
+    with torch.no_grad():
+        slopes = (read(torch.eye(800)) - read(torch.zeros(800, 1))).numpy()
+    for column, term in enumerate(model.prior["rna"].term_ids):
+        if term in tissue.sets:
+            inside = model.adata.var_names.isin(tissue.sets[term])
+            assert (slopes[inside, column] > 0).all() and (slopes[~inside, column] == 0).all()
+
+
+def test_activities_are_standard_the_same_for_any_seed_and_stored(model, tissue, toy, tmp_path):
+    activity = model.get_term_activity().X
+    assert_allclose([activity.mean(0), activity.std(0) - 1], 0, atol=1e-3)
+    other = toy.train(toy.model(model.adata.copy(), prior=tissue.prior, seed=1), 1, batch_size=128)
+    assert_allclose(other.get_term_activity().X, activity, atol=1e-2)
+    model.save(tmp_path)
+    assert np.array_equal(NETWORKVI.load(tmp_path, model.adata).get_term_activity().X, activity)
+
+
+def test_a_knock_out_changes_the_activities_as_the_counts_would(model):
+    table = model.perturb("g200").query("kind == 'term'").set_index("id")["change"]
+    # The gene's counts go to one of no term, which keeps each cell's depth.
+    moved = model.adata.copy()
+    counts = moved.X.toarray()
+    counts[:, 799], counts[:, 200] = counts[:, 799] + counts[:, 200], 0
+    moved.X = counts
+    expected = (model.get_term_activity(moved).to_df() - model.get_term_activity().to_df()).mean()
+    assert expected["S10"] < -0.1
+    assert_allclose(table[expected.index], expected, atol=1e-4)
+
+
+def test_denoised_activities_come_with_a_warning(model):
+    with pytest.warns(UserWarning, match="small program may vanish"):
+        model.get_term_activity(indices=[0], denoised=True)
