@@ -82,7 +82,7 @@ def with_shuffled_terms(folder: Path, adata: ad.AnnData) -> nvi.NETWORKVI:
     wiring = model.prior["rna"]
     moved = np.random.default_rng(0).permutation(len(wiring.features))[wiring.link_feature]
     wirings = type(model.prior)({"rna": replace(wiring, link_feature=moved)})
-    model._fitted = replace(model._fitted, wirings=wirings)
+    model._fitted = replace(model._fitted, wirings=wirings)  # noqa: SLF001
     return model
 
 

@@ -53,10 +53,9 @@ def _fitted(fitted: Fitted, cells: Cells, modality: str, positions: np.ndarray) 
     )
 
     between = correlation(sums)
-    values, vectors = between.components(40)
-    matrix = (
-        between.matrix - (vectors * (values - _CAP * between.edge).clip(min=0).astype(np.float32)) @ vectors.T
-    )
+    variances, vectors = between.components(40)
+    excess = (variances - _CAP * between.edge).clip(min=0).astype(np.float32)
+    matrix = between.matrix - (vectors * excess) @ vectors.T
     np.fill_diagonal(matrix, 0)
     place = np.full(n_genes, -1)
     place[used] = np.arange(len(used))
