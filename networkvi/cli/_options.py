@@ -4,12 +4,17 @@ import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import networkvi
 from networkvi._modalities import MODALITIES
 
 _DEMO_EPOCHS = 20
+_NEEDED_BY = {
+    "groupby": ("reference", "trend", "interaction", "proportions"),
+    "sample_key": ("covariates", "categorical_covariates", "pseudobulk", "proportions"),
+}
+CLUSTER = "networkvi_cluster"
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,15 @@ class Options:
     groupby: str | None = None
     reference: str | None = None
     sample_key: str | None = None
+    covariates: Sequence[str] = ()
+    categorical_covariates: Sequence[str] = ()
+    within: str | None = None
+    interaction: str | None = None
+    trend: bool = False
+    gene_sets: Sequence[Path] = ()
+    all_genes: bool = True
+    pseudobulk: bool = False
+    proportions: str | None = None
     report_obs: Sequence[str] | None = None
     n_genes: int = 4000
     n_peaks: int = 50_000
@@ -49,7 +63,13 @@ class Options:
     @property
     def files(self) -> list[Path]:
         """Every path that the run reads."""
-        return [path for path in (*self.inputs, *self.prior, self.gene_table, self.peak_annotation) if path]
+        others = *self.prior, *self.gene_sets, self.gene_table, self.peak_annotation
+        return [path for path in (*self.inputs, *others) if path]
+
+
+def name_of(path: Path) -> str:
+    """A collection's name: that of its file, without the format."""
+    return Path(path.name.removesuffix(".gz")).stem
 
 
 class _Parser(argparse.ArgumentParser):
@@ -88,10 +108,32 @@ def parse(arguments: Sequence[str] | None) -> Options:
     if given.pop("command") == "demo":
         given.setdefault("max_epochs", _DEMO_EPOCHS)
         return Options(groupby="condition", reference="control", n_genes=2000, **given)
-    if "reference" in given and "groupby" not in given:
-        run.error("--reference needs --groupby")
+    _check_together(run, given)
     given["input"], *given["more_inputs"] = given["input"]
     return Options(**given)
+
+
+def _check_together(run: argparse.ArgumentParser, given: dict[str, Any]) -> None:
+    def flag(name: str) -> str:
+        return "--" + name.replace("_", "-")
+
+    for needed, names in _NEEDED_BY.items():
+        for name in names:
+            if name in given and needed not in given:
+                run.error(f"{flag(name)} needs {flag(needed)}")
+    for first, second in (("within", "interaction"), ("trend", "reference")):
+        if first in given and second in given:
+            run.error(f"{flag(first)} and {flag(second)} do not go together: pass one")
+    covariates = [*given.get("covariates", ()), *given.get("categorical_covariates", ())]
+    for name in ("within", "interaction", "proportions"):
+        for other in ("groupby", "sample_key"):
+            if name in given and given[name] == {"groupby": CLUSTER, **given}.get(other):
+                run.error(f"{flag(name)} and {flag(other)} are both {given[name]!r}: name two columns")
+    if given.get("sample_key") in covariates:
+        run.error("a sample on both sides is paired anyway: leave the --sample-key out of the covariates")
+    files = given.get("gene_sets", ())
+    if len(set(map(name_of, files))) < len(files):
+        run.error("--gene-sets names each collection after its file: give the files different names")
 
 
 def _add_run_arguments(run: argparse.ArgumentParser) -> None:
@@ -129,6 +171,18 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
     add("--groupby", metavar="KEY", help="obs column of the groups (default: clusters of the latent space)")
     add("--reference", metavar="GROUP", help="group to compare the others with (default: all other cells)")
     add("--sample-key", metavar="KEY", help="obs column of the replicates, such as donors (default: cells)")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "KEY"}
+    add("--covariates", **several, help="obs columns to adjust for between samples; numbers count as linear")
+    add("--categorical-covariates", **several, help="likewise, for numbers that name categories")
+    add("--within", metavar="KEY", help=f"compare in each value of this obs column, or of {CLUSTER}")
+    add("--interaction", metavar="KEY", help="test whether the response differs between this column's values")
+    add("--trend", action="store_true", help="test the slope along a numeric --groupby, such as a dose")
+    sets = "further collections to test, with no training: .gmt files, or tables of source, target and weight"
+    add("--gene-sets", nargs="+", action="extend", metavar="FILE", type=Path, help=sets)
+    trained = "score terms on the genes that were trained on (default: on all genes)"
+    add("--no-all-genes", dest="all_genes", action="store_false", help=trained)
+    add("--pseudobulk", action="store_true", help="also test genes, with PyDESeq2")
+    add("--proportions", metavar="KEY", help="also test the proportions of this obs column's cell types")
     columns = "obs columns for the report to hold beside the groups (default: up to 30)"
     add("--report-obs", nargs="*", metavar="KEY", help=columns)
 

@@ -12,13 +12,21 @@ ANNOTATED = ("annotated.h5ad", "annotated.h5mu")
 ACTIVITIES = {modality: f"terms_{modality}.h5ad" for modality in MODALITIES}
 MODEL = "model/model.pt"
 TABLE = "differential_terms.csv"
+GENE_SETS = "terms_gene_sets.h5ad"
+PROGRAM_TESTS, GENE_TESTS = "differential_programs.csv", "differential_genes.csv"
+PROPORTION_TESTS, SAMPLES = "differential_proportions.csv", "sample_values.csv"
 PROGRAMS, PROGRAM_TABLE = "programs.h5ad", "programs.csv"
 REPORT = "report.html"
 RESULTS = (
     MODEL,
     *ANNOTATED,
     *ACTIVITIES.values(),
+    GENE_SETS,
     TABLE,
+    PROGRAM_TESTS,
+    GENE_TESTS,
+    PROPORTION_TESTS,
+    SAMPLES,
     PROGRAMS,
     PROGRAM_TABLE,
     REPORT,  # Last, so that a report means that all is there.

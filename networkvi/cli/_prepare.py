@@ -12,6 +12,7 @@ from networkvi import __version__
 from networkvi._files import fingerprint
 from networkvi._messages import unknown, with_flag
 from networkvi._modalities import MODALITIES, record
+from networkvi.cli._design import check_design
 from networkvi.cli._features import Survey, survey
 from networkvi.cli._options import Options
 from networkvi.cli._prior import read_prior
@@ -19,7 +20,6 @@ from networkvi.cli._results import FEATURE
 from networkvi.data import (
     RAW,
     Data,
-    Labels,
     Setup,
     Table,
     categorical,
@@ -32,7 +32,6 @@ from networkvi.data import (
     set_up,
     without_controls,
 )
-from networkvi.explain import Design
 from networkvi.model import NETWORKVI
 
 logger = logging.getLogger(__name__)
@@ -47,7 +46,7 @@ _PRIOR_FLAGS = (
 def prepare(data: Data, options: Options) -> tuple[NETWORKVI, str]:
     """The model, and a digest of all that its training depends on."""
     batches = categorical(data, options.batch_key, None)[0]
-    _check_comparison(data, options)
+    check_design(data, options)
     for key in options.report_obs or ():
         obs_column(data, key)
     setup = _setup(data, options)
@@ -116,25 +115,6 @@ def _raw_if_needed(adata: AnnData, name: str, options: Options) -> str | None:
         return None
     warnings.warn(f"{name}.X holds no counts, so those of {name}.raw are used.", stacklevel=2)
     return RAW
-
-
-def _check_comparison(data: Data, options: Options) -> None:
-    samples = None if options.sample_key is None else Labels.of(data, options.sample_key)
-    if samples is not None and len(samples.values) < 2:
-        raise ValueError(
-            f"--sample-key needs two samples or more, and obs[{samples.key!r}] has {samples.values}."
-        )
-    if options.groupby is None:
-        return
-    design = Design.of(data, options.groupby, None, options.reference, options.sample_key)
-    for _, strata in design.strata():
-        sizes = np.bincount(strata.of_cell)
-        if any(
-            design.is_enough(min(map(len, design.replicates(strata, sizes, group))))
-            for group in design.tested
-        ):
-            return
-    raise ValueError(design.too_small(["every comparison"], set()))
 
 
 def _choose_features(

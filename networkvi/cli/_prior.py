@@ -56,5 +56,6 @@ def _terms(files: Sequence[Path], organism: str | None) -> prior.Prior:
             return prior.from_edges(edges, organism=organism)
     raise ValueError(
         "--prior takes an .obo file with its GAF or gene2go files; a .gmt file, alone or with Reactome's "
-        f"relations and names; or one edge table. It was given {', '.join(path.name for path in files)}."
+        f"relations and names; or one edge table. It was given {', '.join(path.name for path in files)}. "
+        "To test several collections, pass them as --gene-sets."
     )

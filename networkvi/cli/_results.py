@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from mudata import MuData
 
 from networkvi._files import atomic_path
 from networkvi.cli._input import Input
+from networkvi.cli._options import CLUSTER
+from networkvi.data import Cells
+from networkvi.explain import GeneSets
 from networkvi.infer import Reading, activities
 from networkvi.model import NETWORKVI, parts_of
 
 FEATURE = "networkvi_feature"
-CLUSTER = "networkvi_cluster"
 LATENT = "X_networkvi"
 UMAP = "X_networkvi_umap"
 _BLOCK_VALUES = 2**25
@@ -40,8 +43,30 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def write_activities(model: NETWORKVI, modality: str, path: Path) -> None:
-    """Cells × terms as an .h5ad file, with the latent space and its map."""
+    """The model's own terms, as cells × terms."""
     (fitted, cells), first = parts_of(model), model.get_term_activity(modality=modality, indices=[0])
+    chunks = activities(fitted, cells, Reading(modality), cells.positions())
+    _write_scores(cells, first, (chunk.cpu().numpy() for chunk in chunks), path)
+
+
+def write_gene_sets(sets: Mapping[str, GeneSets], path: Path) -> None:
+    """Collections side by side, as cells × terms. Named ones get a `prior` column in `var`."""
+    cells, first = next(iter(sets.values())).cells, np.arange(1)
+    parts = {name: each.activity(first, None, None) for name, each in sets.items()}
+    var = pd.concat(part.var.assign(prior=name) if name else part.var for name, part in parts.items())
+    if var.index.has_duplicates:
+        var.index = var.index.where(~var.index.duplicated(keep=False), var["prior"] + ": " + var.index)
+    uns = next(iter(parts.values())).uns
+    if len(parts) > 1:
+        uns = {"networkvi": uns["networkvi"] | {"prior": ", ".join(parts), "release": ""}}
+    size = max(1, _BLOCK_VALUES // 8 // len(var))
+    blocks = np.split(cells.positions(), np.arange(size, len(cells), size))
+    chunks = (np.hstack([each.activity(block, None, None).X for each in sets.values()]) for block in blocks)
+    _write_scores(cells, AnnData(var=var.rename_axis("term"), uns=uns), chunks, path)
+
+
+def _write_scores(cells: Cells, first: AnnData, chunks: Iterable[np.ndarray], path: Path) -> None:
+    """An .h5ad file with the `var` and `uns` of `first`, and the latent space and its map."""
     obsm, start = {key: cells.data.obsm[key] for key in (LATENT, UMAP)}, 0
     with atomic_path(path) as scratch:
         AnnData(None, cells.obs, first.var, first.uns, obsm=obsm).write_h5ad(scratch)
@@ -49,8 +74,8 @@ def write_activities(model: NETWORKVI, modality: str, path: Path) -> None:
             file.pop("X", None)
             values = file.create_dataset("X", (len(cells), first.n_vars), np.float32)
             values.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
-            for chunk in activities(fitted, cells, Reading(modality), cells.positions()):
-                values[start : start + len(chunk)] = chunk.cpu().numpy()
+            for chunk in chunks:
+                values[start : start + len(chunk)] = chunk
                 start += len(chunk)
 
 

@@ -11,21 +11,22 @@ from anndata import AnnData
 from mudata import MuData
 
 from networkvi.cli import _map, _output
+from networkvi.cli._design import design_options, needs_clusters, read_gene_sets
 from networkvi.cli._folder import Folder, claim
 from networkvi.cli._input import Input, open_input
 from networkvi.cli._manifest import describe
-from networkvi.cli._options import Options
+from networkvi.cli._options import CLUSTER, Options
 from networkvi.cli._prepare import prepare
 from networkvi.cli._programs import programs_summary, write_programs
-from networkvi.cli._results import CLUSTER, LATENT, UMAP, write_activities, write_annotated, write_table
+from networkvi.cli._results import LATENT, UMAP, write_annotated
+from networkvi.cli._study import write_study
+from networkvi.cli._summary import terms_summary
 from networkvi.model import NETWORKVI
-from networkvi.pl import SIGNIFICANT, representatives
+from networkvi.prior import Collection
 from networkvi.report import analyse, write_page
 from networkvi.train import cluster
 
 logger = logging.getLogger(__name__)
-
-_MAX_PRINTED = 30
 
 
 def run(options: Options, warned: list[str]) -> None:
@@ -44,23 +45,29 @@ def run(options: Options, warned: list[str]) -> None:
             logger.info("Each sample is a batch, named in obs[%r].", source.sample_key)
             options = replace(options, batch_key=source.sample_key)
         model, digest = prepare(source.data, options)
+        gene_sets = read_gene_sets(model, options)
         about = describe(options, [*source.files, *options.files[len(options.inputs) :]]) if folder else {}
         checkpoints = out / _output.CHECKPOINTS / digest
         devices = "auto" if options.devices == 1 else options.devices
         model.train(options.max_epochs, devices=devices, checkpoint_dir=checkpoints)
         if folder is None:
             return
-        table, programs = _write_results(model, source, options, folder, warned)
+        table, programs = _write_results(model, source, options, gene_sets, folder, warned)
         folder.publish(about | {"warnings": warned}, checkpoints)
     print("", programs_summary(programs), sep="\n")
-    print(_summary(table, options), end="\n\n")
+    print(terms_summary(table, options), end="\n\n")
     if warned:
         print("Warnings:", *(f"  - {message}" for message in warned), sep="\n", end="\n\n")
     print(f"Report: {out / _output.REPORT}")
 
 
 def _write_results(
-    model: NETWORKVI, source: Input, options: Options, folder: Folder, warned: list[str]
+    model: NETWORKVI,
+    source: Input,
+    options: Options,
+    gene_sets: dict[str, Collection],
+    folder: Folder,
+    warned: list[str],
 ) -> tuple[pd.DataFrame, AnnData | None]:
     """Stage every result, and give the table of differential terms and the programs."""
     data = source.data
@@ -69,44 +76,24 @@ def _write_results(
     logger.info("Mapping the latent space.")
     data.obsm[LATENT] = latent = model.get_latent_representation()
     data.obsm[UMAP] = _map.embed(latent, options.seed)
-    if options.groupby is None:
+    if needs_clusters(data, options):
         data.obs[CLUSTER] = _map.cluster(latent, options.seed)
 
     logger.info("Finding gene programs.")
     programs = write_programs(model, folder)
 
     logger.info("Comparing groups, and writing the results.")
-    for modality, wiring in model.prior.items():
-        if len(wiring.term_ids):
-            write_activities(model, modality, folder.staged(_output.ACTIVITIES[modality]))
     write_annotated(source, folder.staged(_output.ANNOTATED[isinstance(data, MuData)]))
     groups = options.groupby or CLUSTER, options.reference, options.sample_key
-    analysis = analyse(model, *groups, programs=programs)
-    write_table(analysis.table, folder.staged(_output.TABLE))
+    tested = {"all_genes": options.all_genes, "priors": gene_sets, "programs": programs}
+    analysis = analyse(model, *groups, **tested, **design_options(options))
+    write_study(model, analysis, options, folder)
     title = (
         "Blood cells with and without interferon-β" if options.input is None else options.input.resolve().name
     )
     report = folder.staged(_output.REPORT)
-    keys, clustered = options.report_obs, options.groupby is None
+    keys, clustered = options.report_obs, options.groupby in (None, CLUSTER)
     write_page(
         model, analysis, data.obsm[UMAP], title, report, warned=warned, obs_keys=keys, clustered=clustered
     )
     return analysis.table, programs
-
-
-def _summary(table: pd.DataFrame, options: Options) -> str:
-    """The first modality's significant, distinct rises."""
-    modality = table["modality"].iloc[0]
-    groups = list(table[table["modality"] == modality].groupby("group", sort=False, observed=True))
-    n_each, lines = min(10, max(1, _MAX_PRINTED // len(groups))), []
-    for group, rows in groups[:_MAX_PRINTED]:
-        name = group if options.groupby else f"cluster {group}"
-        lines += ["", f"Rising in {name}, against {options.reference or 'all other cells'} ({modality}):"]
-        hits = representatives(rows[(rows["effect"] > 0) & (rows["padj"] < SIGNIFICANT)]).head(n_each)
-        if hits.empty:
-            hits, lines[-1] = rows.head(1), f"{lines[-1]} none has padj < {SIGNIFICANT}; the nearest is"
-        lines += [
-            f"  {row.effect:+5.2f} SD  padj {row.padj:7.1e}  {row.name}  [{row.top_genes}]"
-            for row in hits.itertuples()
-        ]
-    return "\n".join(lines)

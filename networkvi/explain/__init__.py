@@ -12,7 +12,7 @@ from networkvi.explain._programs import ProgramScores, StoredScores, about_progr
 from networkvi.explain._proportions import differential_proportions
 from networkvi.explain._pseudobulk import differential_genes, require_pydeseq2
 from networkvi.explain._redundancy import look_alikes, representatives
-from networkvi.explain._streams import ModelTerms, sets_for, term_stream, with_all_genes, with_features
+from networkvi.explain._streams import ModelTerms, sets_for, term_stream, with_all_genes, with_every_feature
 from networkvi.explain._tables import MAX_PLAIN_ROWS, compact, stacked
 from networkvi.explain._tally import Scores
 from networkvi.explain._terms import Comparison, term_comparisons

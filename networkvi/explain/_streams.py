@@ -91,6 +91,12 @@ def with_features(
     return Cells(data, replace(layout, features={modality: names}, setup=setup), quiet=quiet)
 
 
+def with_every_feature(cells: Cells, modality: str) -> Cells:
+    """The cells with all that their data hold of one modality, also what `mask_var` left out."""
+    table = unmasked(cells.data, cells.layout).get(modality)
+    return cells if table is None else with_features(cells.data, cells.layout, modality, list(table.names))
+
+
 def with_all_genes(fitted: Fitted, data: Data, prior: Any, gene_table: Any) -> Fitted:
     """The model, with a prior that is not bundled also wired to the genes that `mask_var` left out."""
     if fitted.layout.setup.mask_var is None or prior is None:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from networkvi import explain
-from networkvi.data import Data, Labels, unmasked
+from networkvi.data import Data, Labels
 from networkvi.model._core import Core
 
 
@@ -48,8 +48,8 @@ class SamplesMixin(Core):
         """
         explain.require_pydeseq2()
         cells, modality = self._cells(adata), self._fitted.modality(modality)
-        if all_genes and (table := unmasked(cells.data, cells.layout).get(modality)) is not None:
-            cells = explain.with_features(cells.data, cells.layout, modality, list(table.names))
+        if all_genes:
+            cells = explain.with_every_feature(cells, modality)
         options = {"covariate_keys": covariate_keys, "interaction": interaction, "trend": trend}
         design = self._design(cells.data, groupby, group1, group2, sample_key, within, **options).by_samples()
         return explain.stacked(explain.differential_genes(cells, modality, design, strict=design.is_named))

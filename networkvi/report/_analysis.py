@@ -56,6 +56,7 @@ def analyse(
     priors: Mapping[str, Collection] | None = None,
     programs: AnnData | None = None,
     trend: bool | None = None,
+    categorical: Iterable[str | None] = (),
     **options: Any,
 ) -> Analysis:
     """Test the terms of every modality that has any, `priors` on the first modality, and `programs`.
@@ -64,7 +65,7 @@ def analyse(
     `priors`, also a `prior` column.
     """
     fitted, cells = parts_of(model)
-    options |= {"trend": trend, "categorical": fitted.layout.categorical_keys}
+    options |= {"trend": trend, "categorical": [*fitted.layout.categorical_keys, *categorical]}
     design = explain.Design.of(cells.data, groupby, None, group2, sample_key, **options)
     wanted: list[tuple[str, str, Collection | None]] = [
         (modality, "", None) for modality, wiring in model.prior.items() if len(wiring.term_ids)

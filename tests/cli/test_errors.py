@@ -25,6 +25,11 @@ def test_help_imports_nothing_heavy():
         ("run in.h5ad --out x --max-epochs 0", "'0' is not a whole number from 1"),
         ("run in.h5ad --out x --batch site", "unrecognized arguments: --batch"),
         ("run in.h5ad --out x --reference a", "--reference needs --groupby"),
+        ("run in.h5ad --out x --groupby a --covariates age", "--covariates needs --sample-key"),
+        ("run in.h5ad --out x --groupby a --within b --interaction c", "do not go together"),
+        ("run in.h5ad --out x --groupby a --within a", "--within and --groupby are both 'a'"),
+        ("run in.h5ad --out x --within networkvi_cluster", "--within and --groupby are both"),
+        ("run in.h5ad --out x --gene-sets a/s.gmt --gene-sets b/s.gmt.gz", "different names"),
     ],
 )
 def test_wrong_usage_is_one_line(arguments, message, capsys):

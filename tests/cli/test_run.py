@@ -45,17 +45,19 @@ def test_results_are_those_of_the_saved_model(run, adata, gmt, out, tmp_path, mo
     monkeypatch.setattr(_results, "_BLOCK_VALUES", 500)
     before = (path := saved(adata, tmp_path / "in.h5ad")).read_bytes()
     keys = "--groupby", "state", "--reference", "control", "--sample-key", "donor", "--batch-key", "donor"
-    assert run(path, *keys, "--n-genes", 100, "--prior", gmt) == 0
+    assert run(path, *keys, "--n-genes", 100, "--no-all-genes", "--prior", gmt) == 0
     assert path.read_bytes() == before
     names = {
         "annotated.h5ad",
         "checkpoints",
+        "differential_programs.csv",
         "differential_terms.csv",
         "manifest.json",
         "model",
         "programs.csv",
         "programs.h5ad",
         "report.html",
+        "sample_values.csv",
         "terms_rna.h5ad",
     }
     assert {path.name for path in out.iterdir()} == names

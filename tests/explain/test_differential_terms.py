@@ -1,5 +1,3 @@
-import logging
-
 import anndata as ad
 import mudata
 import numpy as np
@@ -111,12 +109,11 @@ def test_backed_data_are_streamed(model, adata, tmp_path, monkeypatch):
     assert max(sizes) < backed.n_obs <= sum(sizes) < 1.1 * backed.n_obs
 
 
-def test_cells_without_a_label_are_left_out_with_a_note(model, adata, caplog):
+def test_cells_without_a_label_are_left_out_with_a_warning(model, adata):
     data = adata.copy()
     data.obs.loc[data.obs_names[:7], "donor"] = None
-    with caplog.at_level(logging.INFO, "networkvi"):
+    with pytest.warns(UserWarning, match="Left out 7 cells"):
         table = model.differential_terms("condition", adata=data, sample_key="donor")
-    assert "7 cells" in caplog.text
     assert_frame_equal(table, model.differential_terms("condition", adata=adata[7:], sample_key="donor"))
 
 
