@@ -1,4 +1,5 @@
 import inspect
+from typing import NoReturn
 
 import anndata as ad
 import numpy as np
@@ -179,7 +180,9 @@ def test_a_misspelt_keyword_is_a_type_error_everywhere(trimodal_model):
     ours = [
         method
         for name, method in inspect.getmembers(trimodal_model, inspect.ismethod)
-        if method.__module__.startswith("networkvi") and (name[0] != "_" or name == "__init__")
+        if method.__module__.startswith("networkvi")
+        and (name[0] != "_" or name == "__init__")
+        and inspect.signature(method).return_annotation is not NoReturn  # These refuse every call.
     ]
     assert len(ours) > 20
     for method in ours:
