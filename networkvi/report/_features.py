@@ -60,7 +60,7 @@ class Features:
             "name": modality_name(self.modality),
             "noun": self.noun,
             "unit": self.unit,
-            "definition": f"the same comparison of {self.unit}, with no test.",
+            "definition": f"the effect on a {self.noun}'s mean {self.unit}; it is not tested.",
             "ids": list(self.ids),
             "names": self.names,
             "aliases": self.aliases,

@@ -16,8 +16,11 @@ def about_terms(terms: TermList, name: str, titles: dict[Key, str]) -> str:
     if not hits:
         return f"{name}: none of the {len(terms.network.wiring.term_ids):,} is significant."
     if len(tables) > 1:
-        n_terms = len(pd.concat(hits.values()).index.unique())
-        return f"{name}: {n_terms:,} significant, in {len(hits):,} of {counted(len(tables), 'comparison')}."
+        rows = pd.concat(hits.values())
+        text = f"{name}: {rows.index.nunique():,} significant in one or more of {len(tables):,} comparisons."
+        rises = rows[rows["hit"] > 0].groupby("name")["turn"].agg(["size", "mean"])
+        common = rises[2 * rises["size"] > len(tables)].sort_values(["size", "mean"], ascending=[False, True])
+        return text + "".join(f" “{term}” is up in {n} of them." for term, n in common["size"][:1].items())
     ((title, rows),) = hits.items()
     up, down = rows[rows["hit"] > 0], rows[rows["hit"] < 0][::-1]
     leaders = (up if len(up) else down).drop_duplicates("representative")["name"].head(_N_NAMED)

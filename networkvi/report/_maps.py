@@ -15,8 +15,8 @@ from networkvi.report._terms import TermList
 from networkvi.report._values import score
 
 # Shared among all collections, and all modalities. Genes are mostly zero, which takes little room.
-MAX_TERM_VALUES = 6_000_000
-MAX_GENE_VALUES = 9_000_000
+MAX_TERM_VALUES = 4_000_000
+MAX_GENE_VALUES = 5_000_000
 MIN_CELLS = 400
 _BLOCK = 1000
 

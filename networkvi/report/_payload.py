@@ -48,14 +48,13 @@ def payload(
         if terms.modality not in features:
             features[terms.modality] = Features(terms, fitted.wirings[terms.modality])
     lists = _term_lists(analysis, features, len(keys))
-    n_kept = sum(len(each.kept) for each in lists)
     sets = [
-        each.packed(keys, digits, term_maps(each, shown, len(each.kept) / n_kept)) | _described(each, design)
-        for each in lists
+        each.packed(keys, digits, term_maps(each, shown, share)) | _described(each, design)
+        for each, share in zip(lists, _shares([len(each.kept) for each in lists]), strict=True)
     ]
     titles = {key: each["title"] for key, each in contrasts.items()}
     found = [about_terms(each, packed["name"], titles) for each, packed in zip(lists, sets, strict=True)]
-    leading, n_features = _leading_genes(lists), sum(len(each.ids) for each in features.values())
+    leading, shares = _leading_genes(lists), _shares([len(each.ids) for each in features.values()])
     if (programs := analysis.programs) is not None:
         found.append(about_programs(programs.found.var))
         if programs.found.n_vars:
@@ -77,8 +76,8 @@ def payload(
         "isAdjusted": bool(design.covariates),
         "contrasts": list(contrasts.values()),
         "features": [
-            each.packed(keys, digits, gene_maps(each, leading, shown, len(each.ids) / n_features))
-            for each in features.values()
+            each.packed(keys, digits, gene_maps(each, leading, shown, share))
+            for each, share in zip(features.values(), shares, strict=True)
         ],
         "sets": sets,
         "summary": {
@@ -88,6 +87,11 @@ def payload(
             "footer": _footer(analysis, lists, len(keys), kept),
         },
     }
+
+
+def _shares(sizes: list[int]) -> np.ndarray:
+    """Parts of a budget. A short list gets more than its part, so that its maps are full."""
+    return np.sqrt(sizes) / np.sqrt(sizes).sum()
 
 
 def _digits(design: explain.Design) -> int:

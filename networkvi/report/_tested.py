@@ -12,8 +12,8 @@ from networkvi.report._values import p_values, rounded
 ALPHA = 0.05
 MAX_COMPARISONS = 100
 # Shared among all comparisons and collections:
-MAX_SAMPLE_VALUES = 1_200_000
-MAX_GENE_LISTS = 60_000
+MAX_SAMPLE_VALUES = 500_000
+MAX_GENE_LISTS = 30_000
 
 Key: TypeAlias = tuple[str | None, str]  # The value of `within` or of the interaction, and the group.
 

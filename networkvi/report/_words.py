@@ -117,7 +117,7 @@ def caution(modality: str, n_features: int, tested: Iterable[Tested]) -> str:
         return (
             f"This is a panel of {counted(n_features, noun)}, and a term is only the few that it holds. A "
             f"term shows which markers differ, not that a process runs, so read the {noun}s first. Terms are "
-            "ranked by AUROC; one that rests on a single marker is not significant."
+            "ranked by AUROC. A grey one moves through one gene only, or no more than the rest of the panel."
         )
     if any(np.any(each.rows["test"] == "panel") for each in tested):
         return "There are few genes here, so each term holds only a small part of its process."

@@ -62,11 +62,14 @@ export function holdersOf(set, feature) {
   return found;
 }
 
-// The programs that list any of these features, each with those entries of its list.
-export function programsWith(modality, features) {
+// The programs with any of these features among their `first`, each with those entries of its list.
+export function programsWith(modality, features, first = Infinity) {
   const found = (data.programs?.weights ?? []).map((entries, item) => ({
     item,
-    entries: entries.filter((entry) => entry.modality === modality && features.has(entry.feature)),
+    entries: entries
+      .filter((entry) => entry.modality === modality)
+      .slice(0, first)
+      .filter((entry) => features.has(entry.feature)),
   }));
   return found.filter(({ entries }) => entries.length);
 }

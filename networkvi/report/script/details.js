@@ -13,6 +13,8 @@ import { cellMap } from "./map.js";
 import { changesTable, weightsTable } from "./members.js";
 
 const MAX_CHIPS = 30;
+// A program is linked to a term that holds MIN_SHARED of its leading genes.
+const N_LEADING = 20;
 const MIN_SHARED = 5;
 const TESTS = new Map([
   ["gene set", "Its genes as a whole were compared with other genes of like expression."],
@@ -93,7 +95,7 @@ function termParts(set, contrast, row) {
   const { item } = row;
   const members = membersOf(set, item);
   const alike = rowsOf(set, contrast).filter((other) => other.leader === row.leader && other !== row);
-  const sharing = programsWith(set.modality, members).filter(
+  const sharing = programsWith(set.modality, members, N_LEADING).filter(
     ({ entries }) => entries.length >= Math.min(MIN_SHARED, members.size),
   );
   const named = data.programs?.about.flatMap(({ term }, program) => (term === row.id ? program : [])) ?? [];

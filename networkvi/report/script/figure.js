@@ -31,15 +31,15 @@ export function wrapped(content, width, size = 12, weight = "normal") {
   return lines;
 }
 
-// A linear scale onto `from`..`to`, with round `ticks` that cover the values.
+// A linear scale of the values onto `from`..`to`, with round `ticks`.
 export function scale(values, from, to) {
-  const [least, most] = [Math.min(...values), Math.max(...values)];
-  const rough = (most - least || 1) / Math.max(2, Math.min(5, Math.abs(to - from) / 60));
+  const margin = 0.05 * (Math.max(...values) - Math.min(...values) || 1);
+  const [least, most] = [Math.min(...values) - margin, Math.max(...values) + margin];
+  const rough = (most - least) / Math.max(3, Math.min(7, Math.abs(to - from) / 40));
   const step = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(rough))).find((n) => n >= rough);
-  const first = Math.floor(least / step);
-  const n = Math.max(1, Math.ceil(most / step) - first);
-  const place = (value) => from + ((value / step - first) / n) * (to - from);
-  return Object.assign(place, { ticks: Array.from({ length: n + 1 }, (_, i) => (first + i) * step + 0) });
+  const first = Math.ceil(least / step);
+  const ticks = Array.from({ length: Math.floor(most / step) - first + 1 }, (_, i) => (first + i) * step);
+  return Object.assign((value) => from + ((value - least) / (most - least)) * (to - from), { ticks });
 }
 
 function framed(title, subtitle, width, { height, marks }) {

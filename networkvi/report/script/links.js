@@ -6,8 +6,8 @@ import { data, rowsOf } from "./data.js";
 import { breakable, html, picker, wordList } from "./dom.js";
 import { signed } from "./format.js";
 
-export const itemLink = (set, item, changes) =>
-  html("a", { href: itemHref(set, item, changes) }, breakable(set.names[item]));
+export const itemLink = (set, item, changes, name = set.names[item]) =>
+  html("a", { href: itemHref(set, item, changes) }, breakable(name));
 
 export const featureLink = (features, feature) =>
   html("a", { href: featureHref(features, feature) }, features.names[feature]);

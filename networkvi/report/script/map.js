@@ -40,33 +40,41 @@ function dots(colouring, places, size) {
   return svg("g", { class: "dots", "stroke-width": size, "stroke-linecap": "round" }, layers);
 }
 
-// Each name stands at its group's most central cell, or as near as it finds room.
+// Where a group's cells are densest; and a second place, if about as many lie far from there.
+function centresOf(places, reach) {
+  const few = places.slice(0, 150);
+  const apart = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
+  const crowd = (place) => few.reduce((sum, other) => sum + Math.max(0, 1 - apart(place, other) / reach), 0);
+  const densest = few.map((place) => ({ place, crowd: crowd(place) })).sort((a, b) => b.crowd - a.crowd);
+  const second = densest.find(({ place }) => apart(place, densest[0].place) > 2.5 * reach);
+  return [densest[0], second?.crowd > Math.max(3, densest[0].crowd / 2) && second].filter(Boolean);
+}
+
+// Larger groups go first. A name that finds no room is left to the legend.
 function labels(column, places, width) {
-  const median = (values) => values.sort((a, b) => a - b)[values.length >> 1];
   const groups = column.levels.map((name) => ({ name: shortened(name, 160), own: [] }));
   for (const [cell, place] of places.entries()) groups[column.codes[cell]]?.own.push(place);
-  const taken = [];
-  for (const { name, own } of groups.filter(({ own }) => own.length).sort((a, b) => b.own.length - a.own.length)) {
-    const [x, y] = [0, 1].map((axis) => median(own.map((place) => place[axis])));
-    const away = (place) => Math.hypot(place[0] - x, place[1] - y);
-    const centre = own.reduce((a, b) => (away(a) < away(b) ? a : b));
-    const half = textWidth(name, 12, "bold") / 2 + 2;
-    const tries = [0, -14, 14].map((shift) => ({
-      name,
-      half,
-      x: Math.min(Math.max(centre[0], half), width - half),
-      y: centre[1] + shift,
-    }));
-    const isFree = (a) => taken.every((b) => Math.abs(a.x - b.x) > a.half + b.half || Math.abs(a.y - b.y) > 13);
-    taken.push(...tries.filter(isFree).slice(0, 1));
-  }
-  const halo = { stroke: "#fff", "stroke-width": 3.5, "stroke-linejoin": "round", "paint-order": "stroke" };
-  const style = { class: "labels", "text-anchor": "middle", "font-weight": "bold", ...halo };
-  return svg(
-    "g",
-    style,
-    taken.map(({ name, x, y }) => text(x, y + 4, name)),
+  const present = groups.filter(({ own }) => own.length).sort((a, b) => b.own.length - a.own.length);
+  const wanted = present.flatMap(({ name, own }) =>
+    centresOf(own, width / 10).map(({ place }, turn) => ({ name, place, turn })),
   );
+  const taken = [];
+  const isFree = (a) => taken.every((b) => Math.abs(a.x - b.x) > a.half + b.half || Math.abs(a.y - b.y) > 15);
+  for (const { name, place } of wanted.sort((a, b) => a.turn - b.turn)) {
+    const half = textWidth(name, 12, "bold") / 2 + 3;
+    const x = Math.min(Math.max(place[0], half), width - half);
+    taken.push(
+      ...[0, -16, 16]
+        .map((shift) => ({ name, half, x, y: Math.max(8, place[1] + shift) }))
+        .filter(isFree)
+        .slice(0, 1),
+    );
+  }
+  const drawn = taken.map(({ name, half, x, y }) => [
+    svg("rect", { x: x - half, y: y - 7.5, width: 2 * half, height: 15, rx: 4, fill: "#fff", "fill-opacity": 0.8 }),
+    text(x, y + 4, name),
+  ]);
+  return svg("g", { class: "labels", "text-anchor": "middle", "font-weight": "bold" }, drawn);
 }
 
 function legend({ score, levels, codes, unit }, top, width) {

@@ -4,7 +4,7 @@ import { featureHref, viewHref } from "./address.js";
 import { changeClass } from "./colours.js";
 import { data, featuresOf, hitsOf, rowsOf } from "./data.js";
 import { html, note, plainTable, wordList } from "./dom.js";
-import { count, percent } from "./format.js";
+import { count, percent, signed } from "./format.js";
 import { itemLink, leadingFeatures } from "./links.js";
 import { cellMap } from "./map.js";
 import { chosenRows } from "./rows.js";
@@ -78,19 +78,18 @@ function programsPart(set) {
     const hits = [...data.contrasts.keys()]
       .filter((contrast) => rowsOf(set, contrast)[item].hit > 0)
       .sort((a, b) => effect(b) - effect(a));
-    const link = (contrast) =>
+    const line = (contrast) =>
       html(
-        "a",
-        { href: viewHref({ view: "results", set: set.id, id: set.ids[item], group: data.contrasts[contrast].id }) },
-        data.contrasts[contrast].name,
+        "div",
+        {},
+        itemLink(set, item, { group: data.contrasts[contrast].id }, data.contrasts[contrast].name),
+        " ",
+        html("span", { class: "rise" }, signed(effect(contrast))),
       );
-    return (
-      hits.length > 0 && [
-        html("span", { class: "rise" }, "▲ "),
-        wordList(hits.slice(0, 3).map(link)),
-        hits.length > 3 && `and ${hits.length - 3} more`,
-      ]
-    );
+    return hits
+      .filter((contrast) => effect(contrast) > effect(hits[0]) / 2)
+      .slice(0, 2)
+      .map(line);
   }
   const columns = [
     {
@@ -102,7 +101,7 @@ function programsPart(set) {
     },
     { title: "Top genes", cell: genes },
     { title: "Variance", class: "number", cell: (item) => percent(set.about[item].variance) },
-    { title: "Significantly up in", class: "narrow", cell: upIn },
+    { title: "Most raised in", class: "narrow", cell: upIn },
   ];
   return [
     html("h3", {}, "Programs"),
