@@ -17,7 +17,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-MAX_WHEEL_BYTES = 13_000_000
+MAX_WHEEL_BYTES = 10_000_000
 RESULTS = ("report.html", "differential_terms.csv", "annotated.h5ad", "terms_rna.h5ad", "model/model.pt")
 WITHOUT_TORCH = (["-c", "import networkvi.prior"], ["-m", "networkvi", "--help"])
 

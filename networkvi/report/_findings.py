@@ -17,7 +17,8 @@ def about_terms(terms: TermList, name: str, titles: dict[Key, str]) -> str:
         return f"{name}: none of the {len(terms.network.wiring.term_ids):,} is significant."
     if len(tables) > 1:
         rows = pd.concat(hits.values())
-        text = f"{name}: {rows.index.nunique():,} significant in one or more of {len(tables):,} comparisons."
+        n_up, n_down = (rows.index[rows["hit"] == way].nunique() for way in (1, -1))
+        text = f"{name}: {n_up:,} up and {n_down:,} down, in at least one of {len(tables):,} comparisons."
         rises = rows[rows["hit"] > 0].groupby("name")["turn"].agg(["size", "mean"])
         common = rises[2 * rises["size"] > len(tables)].sort_values(["size", "mean"], ascending=[False, True])
         return text + "".join(f" “{term}” is up in {n} of them." for term, n in common["size"][:1].items())

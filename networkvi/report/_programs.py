@@ -39,7 +39,8 @@ def packed_programs(
         "noun": "program",
         "unit": "score (SD)",
         "introduction": "A program is a set of genes that rise together in these cells, found without any "
-        "labels. It is named after the term that fits it best. Variance is its share of all variation.",
+        "labels. It is named after the term that fits it best, if any does. A stable one comes back in both "
+        "halves of the cells. Variance is its share of all variation, and a rise is in standard deviations.",
         "ids": var.index.tolist(),
         "names": var["name"].astype(str).tolist(),
         "sizes": var["n_genes"].tolist(),

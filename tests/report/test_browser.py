@@ -42,6 +42,9 @@ def test_summary_tells_the_design_and_counts_hits_each_way_with_labels_as_text(p
         for way in (1, -1)
     ]
     assert numbers(page.texts(".leading td.number")) == counts
+    rna = hits[hits["modality"] == "rna"]
+    n_up, n_down = (rna["term"][way * rna["effect"] > 0].nunique() for way in (1, -1))
+    assert f"RNA terms: {n_up} up and {n_down} down, in at least one of 3 comparisons." in words
 
     page.click(".leading tr:nth-child(3) td:nth-child(3) a")
     assert "set5" in page.texts(NAMES) and max(numbers(page.texts("#results td:nth-child(2)"))) < 0
@@ -70,12 +73,20 @@ def test_a_term_shows_its_numbers_map_samples_genes_and_other_groups(page, study
     assert (len(page.texts("#samples circle")), len(page.texts("#samples .pair"))) == (8, 4)
 
 
+def test_a_score_that_differs_and_is_no_hit_says_why(page, study):
+    for rows, is_said in (("padj >= 0.05 and ci_high < -0.01", True), ("padj < 0.05", False)):
+        page.open(f"{T_CELLS}&id={study.rows('T cells').query(rows).index[0]}")
+        assert ("The interval is for the score alone" in page.texts("#verdict")[0]) == is_said
+
+
 def test_search_puts_exact_names_first_and_finds_every_term_of_a_gene(page):
     page.open(T_CELLS)
     page.search("CD79B")
     assert set(page.texts(NAMES)) == {"B cell receptor signaling", "half0", "all"}
     page.search("t cell")
     assert page.texts(NAMES) == ["T cell activation"]
+    page.search("B cells")
+    assert page.texts(NAMES) == ["B cell receptor signaling"]
     page.search("CD4")
     assert page.texts("#found a")[:3] == ["CD4 RNA", "CD4 ATAC", "CD40 RNA"]
     assert set(page.texts(NAMES)) == {"set10", "half1", "all"}

@@ -29,8 +29,15 @@ function verdict(set, contrast, row) {
   const auroc = Number.isFinite(row.auroc) ? `, AUROC ${fixed(row.auroc)}` : "";
   const outcome = html("b", { class: changeClass(row.hit) }, row.hit ? words[row.hit > 0 ? 0 : 1] : "not significant");
   const numbers = `. Effect ${signed(row.effect)}${interval}${auroc}, padj ${pValue(row.padj)}.`;
+  // Otherwise an interval far from zero beside "not significant" reads as a mistake.
+  const why =
+    !row.hit &&
+    row.low * row.high > 0 &&
+    (set.features
+      ? ` The interval is for the score alone; padj also asks whether its ${set.features.noun}s stand out among others.`
+      : " The interval is for this program alone; padj allows for testing all of them.");
   return [
-    html("p", { id: "verdict" }, `${title}: `, outcome, numbers),
+    html("p", { id: "verdict" }, `${title}: `, outcome, numbers, why),
     note(`Tested on ${set.results[contrast].model}.`, TESTS.has(row.test) && ` ${TESTS.get(row.test)}`),
   ];
 }
@@ -67,7 +74,7 @@ function acrossFigure(set, current, row) {
   });
   return figure("across", {
     title: `${row.name}, in every comparison`,
-    subtitle: "A filled dot has padj < 0.05, and a line is the 95% interval.",
+    subtitle: "A filled dot has padj < 0.05. A line is the 95% interval of the score alone.",
     draw: (width) => drawAcross(rows, "Effect", width),
     records: () => results.map((result, contrast) => recordOf(set, data.contrasts[contrast], result)),
   });
@@ -126,7 +133,7 @@ function termParts(set, contrast, row) {
 }
 
 function programParts(set, row) {
-  const { term, padj, variance, stability } = set.about[row.item];
+  const { term, padj, variance, stability, isStable } = set.about[row.item];
   const home = data.termSets.find((terms) => terms.ids.includes(term));
   const link = home ? html("a", { href: itemHref(home, home.ids.indexOf(term)) }, term) : term;
   const naming = term
@@ -136,7 +143,8 @@ function programParts(set, row) {
     about: [
       "A program found in these cells. ",
       naming,
-      ` It explains ${percent(variance)} of the variance, and its stability is ${fixed(stability)} of 1.`,
+      ` It explains ${percent(variance)} of the variance, and its stability is ${fixed(stability)} of 1`,
+      isStable ? "." : ": it does not come back clearly in both halves of the cells, so treat it as a lead.",
     ],
     members: [html("h3", {}, "What it is made of"), weightsTable(set, row.item)],
   };

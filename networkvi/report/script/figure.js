@@ -24,7 +24,8 @@ export function shortened(content, width) {
 
 export function wrapped(content, width, size = 12, weight = "normal") {
   const lines = [""];
-  for (const word of content.split(/(?<=[ _])/)) {
+  const parts = (word) => (textWidth(word, size, weight) > width ? word.split(/(?<=_)/) : word);
+  for (const word of content.split(/(?<= )/).flatMap(parts)) {
     if (lines.at(-1) && textWidth(lines.at(-1) + word.trimEnd(), size, weight) > width) lines.push("");
     lines[lines.length - 1] += word;
   }

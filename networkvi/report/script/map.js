@@ -40,14 +40,16 @@ function dots(colouring, places, size) {
   return svg("g", { class: "dots", "stroke-width": size, "stroke-linecap": "round" }, layers);
 }
 
-// Where a group's cells are densest; and a second place, if about as many lie far from there.
+// Where a group's cells are densest; and a second place, if about as many lie far from there, beyond a gap.
 function centresOf(places, reach) {
   const few = places.slice(0, 150);
   const apart = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
   const crowd = (place) => few.reduce((sum, other) => sum + Math.max(0, 1 - apart(place, other) / reach), 0);
   const densest = few.map((place) => ({ place, crowd: crowd(place) })).sort((a, b) => b.crowd - a.crowd);
   const second = densest.find(({ place }) => apart(place, densest[0].place) > 2.5 * reach);
-  return [densest[0], second?.crowd > Math.max(3, densest[0].crowd / 2) && second].filter(Boolean);
+  if (!second || second.crowd < Math.max(3, densest[0].crowd / 2)) return [densest[0]];
+  const between = second.place.map((value, axis) => (value + densest[0].place[axis]) / 2);
+  return crowd(between) < second.crowd / 2 ? [densest[0], second] : [densest[0]];
 }
 
 // Larger groups go first. A name that finds no room is left to the legend.

@@ -78,7 +78,7 @@ export function resultsView() {
   );
   const records = () => rows.map((row) => recordOf(set, data.contrasts[contrast], row));
   const sets = data.sets.map(({ id, name }) => [id, name]);
-  const kind = query ? ` found for “${query}”, by name or by a gene` : { up: " up", down: " down", all: "" }[show];
+  const kind = query ? " found" : { up: " up", down: " down", all: "" }[show];
   const list = [
     html("h2", { tabindex: -1 }, title),
     html(
@@ -95,7 +95,7 @@ export function resultsView() {
         { class: "notice" },
         `The ${set.noun}s were not tested in this comparison: see the summary's warnings.`,
       ),
-    query && alsoFound(set, query),
+    query && [alsoFound(set, query), note(`${capital(set.noun)}s that hold “${query}”, or have it in their name:`)],
     html(
       "div",
       { class: "controls" },
@@ -108,7 +108,8 @@ export function resultsView() {
       { id: "count", class: "note" },
       `${counted(rows.length, set.noun)}${kind}`,
       nHidden > 0 && `, and ${count(nHidden)} near-identical hidden`,
-      ". Arrow keys move in the list, and Enter opens a row.",
+      ". ",
+      html("span", { class: "keys" }, "Arrow keys move in the list, and Enter opens a row."),
     ),
     definitions(set),
   ];

@@ -14,10 +14,11 @@ function closeness(name, words) {
   const [text, phrase] = [` ${own.join(" ")} `, ` ${words.join(" ")} `];
   if (!words.length) return Infinity;
   if (text === phrase) return 0;
-  if (text.includes(phrase)) return 2;
-  if (words.every((word) => own.includes(word))) return 3;
-  const begins = (word) => own.some((other) => other === word || (word.length > 2 && other.startsWith(word)));
-  return words.every(begins) ? 4 : Infinity;
+  if (text.startsWith(phrase)) return 2;
+  if (text.includes(phrase)) return 3;
+  if (words.every((word) => own.includes(word))) return 4;
+  const fits = (word, other) => other === word || (word.length > 2 && (other.startsWith(word) || `${other}s` === word));
+  return words.every((word) => own.some((other) => fits(word, other))) ? 5 : Infinity;
 }
 
 const best = (names, words) => Math.min(...names.map((name) => closeness(name, words)));
@@ -40,7 +41,8 @@ export function findContrasts(query) {
   return closestFirst(data.contrasts.map((contrast) => ({ contrast, score: closeness(contrast.name, words) })));
 }
 
-// The closeness of each item that matches. To hold a gene of exactly that name is second only to an exact name.
+// The closeness of each item that matches. To hold a gene of exactly that name is second only to an exact name,
+// and counts for more if the item's name has it too.
 export function findItems(set, query) {
   const words = wordsOf(query);
   const scores = set.ids.map((id, item) =>
@@ -54,7 +56,7 @@ export function findItems(set, query) {
       : features === set.features
         ? holdersOf(set, feature)
         : [];
-    for (const item of holders) scores[item] = Math.min(scores[item], 1);
+    for (const item of holders) scores[item] = Math.min(scores[item], scores[item] < 5 ? 0.5 : 1);
   }
   return new Map([...scores.entries()].filter(([, score]) => score < Infinity));
 }

@@ -3,7 +3,7 @@
 import { featureHref, viewHref } from "./address.js";
 import { changeClass } from "./colours.js";
 import { data, featuresOf, hitsOf, rowsOf } from "./data.js";
-import { html, note, plainTable, wordList } from "./dom.js";
+import { breakable, html, note, plainTable, wordList } from "./dom.js";
 import { count, percent, signed } from "./format.js";
 import { itemLink, leadingFeatures } from "./links.js";
 import { cellMap } from "./map.js";
@@ -11,7 +11,7 @@ import { chosenRows } from "./rows.js";
 
 const N_LISTED = 6;
 
-const paragraphs = (lines) => lines.map((line) => html("p", {}, line));
+const paragraphs = (lines) => lines.map((line) => html("p", {}, breakable(line)));
 
 function leading(set, contrast, show, n) {
   const group = data.contrasts[contrast].id;
@@ -101,7 +101,7 @@ function programsPart(set) {
     },
     { title: "Top genes", cell: genes },
     { title: "Variance", class: "number", cell: (item) => percent(set.about[item].variance) },
-    { title: "Most raised in", class: "narrow", cell: upIn },
+    { title: "Most raised in", class: "narrow labelled", cell: upIn },
   ];
   return [
     html("h3", {}, "Programs"),
@@ -121,7 +121,7 @@ export function summaryView() {
       html(
         "ul",
         {},
-        warnings.map((line) => html("li", {}, line)),
+        warnings.map((line) => html("li", {}, breakable(line))),
       ),
     );
   const words = [
