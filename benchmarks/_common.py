@@ -16,7 +16,7 @@ import torch
 DATA = Path(os.environ.get("NETWORKVI_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 OUT = Path(__file__).parent / "out"
 PEERS = {"kang": "scVI", "liu": "totalVI", "snare": "MultiVI"}
-BATCH_KEYS = {"kang": "condition", "liu": "batch", "snare": "batch"}
+BATCH_KEYS = {"kang": "condition"} | dict.fromkeys(("liu", "snare", "studies", "media", "hao"), "batch")
 QUIET = {"enable_progress_bar": False, "early_stopping": False}
 
 
@@ -58,8 +58,8 @@ def peer(name: str, data: ad.AnnData | md.MuData, **options: object):
     """The stock model for this data set. Only scVI's likelihood departs from the defaults."""
     import scvi
 
-    if name == "kang":
-        scvi.model.SCVI.setup_anndata(data, batch_key="condition")
+    if isinstance(data, ad.AnnData):
+        scvi.model.SCVI.setup_anndata(data, batch_key=BATCH_KEYS[name])
         return scvi.model.SCVI(data, gene_likelihood="nb", **options)
     if name == "liu":
         adata = with_protein_in_obsm(data)
@@ -72,10 +72,10 @@ def peer(name: str, data: ad.AnnData | md.MuData, **options: object):
 
 
 def prior_options(name: str) -> dict:
-    """SNARE is mouse, so it needs annotations and coordinates of its own."""
+    """Mouse data need annotations and coordinates of their own."""
     import networkvi as nvi
 
-    if name != "snare":
+    if name not in ("snare", "media"):
         return {}
     priors = DATA / "priors"
     return {

@@ -3,7 +3,7 @@
 from networkvi.data._align import unmasked
 from networkvi.data._cells import Cells
 from networkvi.data._choices import without_controls
-from networkvi.data._labels import Labels
+from networkvi.data._labels import Labels, known_labels
 from networkvi.data._layout import RAW, Layout, Setup
 from networkvi.data._loader import Loader
 from networkvi.data._matrix import Matrix, check_structure, holds_counts

@@ -4,10 +4,14 @@ import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from networkvi._messages import unknown
+from networkvi.data._layout import Setup
 from networkvi.data._obs import label, obs_column
 from networkvi.data._tables import Data
+
+_MAX_CLASSES = 500
 
 
 class Labels(NamedTuple):
@@ -32,3 +36,17 @@ class Labels(NamedTuple):
         if label(value) not in names:
             raise ValueError(unknown("group", value, names, f"obs[{self.key!r}]"))
         return names.index(label(value))
+
+
+def known_labels(data: Data, setup: Setup) -> tuple[np.ndarray, list[str]]:
+    """Each cell's class, with -1 if it is unlabelled, and the names of the classes."""
+    key = str(setup.labels_key)
+    column = obs_column(data, key, setup.key_mods.get(key)).astype("category").cat.remove_unused_categories()
+    names = [label(value) for value in column.cat.categories]
+    classes = [name for name in dict.fromkeys(names) if name != setup.unlabeled_category]
+    if not 2 <= len(classes) <= _MAX_CLASSES:
+        raise ValueError(
+            f"obs[{key!r}] has {len(classes):,} classes besides {setup.unlabeled_category!r}: labels_key "
+            f"needs from 2 to {_MAX_CLASSES}. Name a column of cell types, or leave it out."
+        )
+    return np.append(pd.Index(classes).get_indexer(names), -1)[column.cat.codes.to_numpy()], classes

@@ -30,6 +30,8 @@ class Setup:
     split: int | None = None
     infer_panels: bool = True
     allow_fractions: bool = False
+    labels_key: str | None = None
+    unlabeled_category: str = "unknown"
 
     @property
     def obsm_keys(self) -> dict[str, str]:

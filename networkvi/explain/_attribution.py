@@ -1,4 +1,4 @@
-"""The latent shift between two groups, split into parts that sum to it."""
+"""The shift between two groups in the embedding, split into parts that sum to it."""
 
 from collections.abc import Mapping
 
@@ -12,11 +12,12 @@ from networkvi.data import Cells
 from networkvi.explain._design import MIN_CELLS, Design
 from networkvi.explain._paths import Pass, Paths
 from networkvi.explain._weights import array, by_cell
-from networkvi.infer import Fitted
-from networkvi.module import Minibatch, NetworkVAE
+from networkvi.infer import Embedding, Fitted
+from networkvi.module import Minibatch
 
 _N_STEPS = 8
 _PAIRS = 256
+_NAMES = {"covariates": "covariates", "measured": "modalities measured", "correction": "batch correction"}
 
 
 def attribute_shift(fitted: Fitted, cells: Cells, design: Design, by: str) -> pd.DataFrame:
@@ -27,9 +28,11 @@ def attribute_shift(fitted: Fitted, cells: Cells, design: Design, by: str) -> pd
         if side.sum() < MIN_CELLS:
             raise ValueError(design.too_small([design.describe(group)], {group}))
 
+    embedding, chunks = Embedding(fitted), []
     with torch.no_grad():
-        posteriors = map(fitted.module.inference, fitted.minibatches(cells, strata.positions))
-        chunks = [(array(each["qzm"]), array(each["has"][..., 0].T)) for each in posteriors]
+        for batch in fitted.minibatches(cells, strata.positions):
+            found = fitted.module.inference(batch)
+            chunks.append((array(embedding(found["qzm"], batch.codes[:, 0])), array(found["has"][..., 0].T)))
     latent, has = map(np.concatenate, zip(*chunks, strict=True))
     shift = latent[is_first].mean(0, dtype=np.float64) - latent[~is_first].mean(0, dtype=np.float64)
     distance = float(np.linalg.norm(shift))
@@ -39,9 +42,7 @@ def attribute_shift(fitted: Fitted, cells: Cells, design: Design, by: str) -> pd
     first, second = (strata.positions[order[side[order]]] for side in (is_first, ~is_first))
     at_first, at_second, weights = couple(len(first), len(second))
 
-    attribution = Attribution(
-        fitted.module, {name: Paths(fitted, name) for name in fitted.wirings}, direction, by
-    )
+    attribution = Attribution(fitted, {name: Paths(fitted, name) for name in fitted.wirings}, direction, by)
     sides = (fitted.minibatches(cells, side, _PAIRS) for side in (first[at_first], second[at_second]))
     for start, (a, b) in enumerate(zip(*sides, strict=True)):
         attribution.add(a, b, weights[start * _PAIRS : (start + 1) * _PAIRS])
@@ -60,25 +61,29 @@ def couple(n_first: int, n_second: int) -> tuple[np.ndarray, np.ndarray, np.ndar
 class Attribution:
     """Sums, over pairs of cells, each part's share in their distance along `direction`."""
 
-    def __init__(
-        self, module: NetworkVAE, paths: Mapping[str, Paths], direction: np.ndarray, by: str
-    ) -> None:
-        self.module, self.paths, self.by = module, paths, by
-        self.direction = torch.as_tensor(direction, dtype=torch.float32, device=module.device)
+    def __init__(self, fitted: Fitted, paths: Mapping[str, Paths], direction: np.ndarray, by: str) -> None:
+        self.module, self.embedding, self.paths, self.by = fitted.module, Embedding(fitted), paths, by
+        self.direction = torch.as_tensor(direction, dtype=torch.float32, device=self.module.device)
         self._sums: dict[tuple[str, str], np.ndarray] = {}
 
     def add(self, first: Minibatch, second: Minibatch, weight: np.ndarray) -> None:
         """Count in these pairs."""
         runs = [[paths.run(batch) for paths in self.paths.values()] for batch in (first, second)]
         (hidden1, has1), (hidden2, has2) = (self._stacked(side, len(weight)) for side in runs)
-        both = has1 & has2
+        both, own = has1 & has2, [first.codes[:, 0], second.codes[:, 0]]
+        # Where a pair's batches are corrected differently, each cell counts half in either batch.
+        batches = own if self.embedding.correction and not torch.equal(*own) else own[:1]
         with torch.no_grad():
-            ends = self._place(hidden1, both) - self._place(hidden2, both)
+            ends = self._place(hidden1, both, batches) - self._place(hidden2, both, batches)
+            whole = self._place(hidden1, has1, batches) - self._place(hidden2, has2, batches)
             if (has1 != has2).any():
-                whole = self._place(hidden1, has1) - self._place(hidden2, has2)
                 self._count("", "measured", array(whole - ends) @ weight[:, None])
-        slopes = array(self._slopes(hidden1, hidden2, both, ends)) * weight[:, None].astype(np.float32)
-        for paths, a, b, slope, shared in zip(self.paths.values(), *runs, slopes, array(both), strict=True):
+            if len(batches) > 1:
+                seen = self._place(hidden1, has1, own[:1]) - self._place(hidden2, has2, own[1:])
+                self._count("", "correction", array(seen - whole) @ weight[:, None])
+        slopes = self._slopes(hidden1, hidden2, both, batches, ends)
+        weighted = array(slopes) * weight[:, None].astype(np.float32)
+        for paths, a, b, slope, shared in zip(self.paths.values(), *runs, weighted, array(both), strict=True):
             if a is not None and b is not None and shared.any():
                 self._split(paths, a, b, slope[shared[:, 0]], np.flatnonzero(shared))
 
@@ -101,20 +106,24 @@ class Attribution:
                 hidden[at, run.cells], has[at, run.cells] = run.hidden, True
         return hidden, has
 
-    def _place(self, hidden: Tensor, has: Tensor) -> Tensor:
+    def _place(self, hidden: Tensor, has: Tensor, batches: list[Tensor]) -> Tensor:
         each = [
             paths.encoder.posterior(rows) for paths, rows in zip(self.paths.values(), hidden, strict=True)
         ]
         means, log_vars = (torch.stack(tensors) * has for tensors in zip(*each, strict=True))
-        return self.module.mixer(means, log_vars, has)[0] @ self.direction
+        z = self.module.mixer(means, log_vars, has)[0]
+        return torch.stack([self.embedding(z, batch) for batch in batches]).mean(0) @ self.direction
 
     @torch.enable_grad()
-    def _slopes(self, first: Tensor, second: Tensor, has: Tensor, ends: Tensor) -> Tensor:
+    def _slopes(
+        self, first: Tensor, second: Tensor, has: Tensor, batches: list[Tensor], ends: Tensor
+    ) -> Tensor:
         """The mean gradient along the line between two cells' hidden layers."""
         step, slopes = (first - second) * has, torch.zeros_like(first)
         for point, weight in zip(*np.polynomial.legendre.leggauss(_N_STEPS), strict=True):
             hidden = (second + float(point + 1) / 2 * step).requires_grad_()
-            slopes += float(weight) / 2 * torch.autograd.grad(self._place(hidden, has).sum(), hidden)[0]
+            along = self._place(hidden, has, batches).sum()
+            slopes += float(weight) / 2 * torch.autograd.grad(along, hidden)[0]
         # The quadrature's error is put back along the line: the least change that makes the sum exact.
         error = (ends - (slopes * step).sum((0, 2))) / step.square().sum((0, 2)).clamp(min=1e-8)
         return slopes + error[:, None] * step
@@ -163,7 +172,7 @@ class Attribution:
             return self.paths[modality].wiring.term_ids, self.paths[modality].wiring.term_names
         if kind == "gene":
             return self.paths[modality].wiring.gene_ids, self.paths[modality].wiring.gene_names
-        name = {"modality": modality, "covariates": "covariates", "measured": "modalities measured"}.get(kind)
+        name = (_NAMES | {"modality": modality}).get(kind)
         names = program_names(n_parts) if name is None else name
         return names, names
 

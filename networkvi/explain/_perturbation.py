@@ -53,8 +53,8 @@ def perturb(
         if len(term_ids):
             before[0] += array(response.activity).T @ members[response.run.cells]
             changes[0][change.terms] += change.activity @ members[moved]
-        before[1] += array(z).T @ members
-        changes[1] += array(change.latent).T @ members[moved]
+        before[1] += array(response.places).T @ members
+        changes[1] += array(change.place).T @ members[moved]
         for at, decoder in enumerate(fitted.module.decoders.values(), start=2):
             old = decoder.expected(z, batch.codes, batch.values)
             new = decoder.expected(z[moved] + change.latent, batch.codes[moved], batch.values[moved])
@@ -94,7 +94,7 @@ def _responses(
     for batch, members in groups.along(fitted.minibatches(cells, groups.positions, size)):
         if (run := paths.run(batch)) is not None:
             members[np.setdiff1d(np.arange(batch.n_cells), run.cells)] = 0
-            yield batch, members, Response(fitted.module, paths, batch, run, op)
+            yield batch, members, Response(fitted, paths, batch, run, op)
 
 
 def _distinct(names: Any, argument: str) -> list[str]:

@@ -12,18 +12,23 @@ from torch import Tensor
 from networkvi._messages import unknown
 from networkvi.explain._paths import Pass, Paths
 from networkvi.explain._weights import array
-from networkvi.module import Measured, Minibatch, NetworkVAE, depth_free
+from networkvi.infer import Embedding, Fitted
+from networkvi.module import Measured, Minibatch, depth_free
 from networkvi.nn import ScalarOp
 from networkvi.prior import Wiring
 
 
 class Change(NamedTuple):
-    """The cells that change, the terms reached, and the changes: terms × cells, and cells × latent."""
+    """The cells that change, the terms reached, and the changes: terms × cells, and cells × dimensions.
+
+    `latent` is the change in `z`, and `place` that in the embedding.
+    """
 
     cells: np.ndarray
     terms: np.ndarray
     activity: np.ndarray
     latent: Tensor
+    place: Tensor
 
 
 def features_of(wiring: Wiring, names: list[str], terms: Collection[str] = ()) -> list[np.ndarray]:
@@ -51,9 +56,11 @@ def features_of(wiring: Wiring, names: list[str], terms: Collection[str] = ()) -
 class Response:
     """Keeps a minibatch's values, so that a perturbation visits only the cells and terms it reaches."""
 
-    def __init__(self, module: NetworkVAE, paths: Paths, batch: Minibatch, run: Pass, op: ScalarOp) -> None:
-        self.module, self.paths, self.run, self.op = module, paths, run, op
-        self.posterior, self.sums = module.inference(batch), paths.sums(run)
+    def __init__(self, fitted: Fitted, paths: Paths, batch: Minibatch, run: Pass, op: ScalarOp) -> None:
+        self.module, self.paths, self.run, self.op = fitted.module, paths, run, op
+        self.posterior, self.sums = self.module.inference(batch), paths.sums(run)
+        self._embedding, self._batch = Embedding(fitted), batch.codes[:, 0]
+        self.places = self._embedding(self.posterior["qzm"], self._batch)
         self._part = batch.measured[paths.wiring.modality]
         self._steps = self._input_steps(self._part)
 
@@ -117,8 +124,9 @@ class Response:
         means, log_vars, has = (self.posterior[name][:, where] for name in ("means", "log_vars", "has"))
         moved = self.run.hidden[cells] + torch.from_numpy(hidden).to(self.run.hidden)
         means[own], log_vars[own] = encoder.posterior(moved)
-        latent = self.module.mixer(means, log_vars, has)[0] - self.posterior["qzm"][where]
-        return Change(where, terms, activity, latent)
+        z = self.module.mixer(means, log_vars, has)[0]
+        place = self._embedding(z, self._batch[where]) - self.places[where]
+        return Change(where, terms, activity, z - self.posterior["qzm"][where], place)
 
     def _input_steps(self, part: Measured) -> np.ndarray:
         """Features × cells: how the operation would change each input."""

@@ -28,7 +28,7 @@ class Screen:
         self._n_cells += members.sum(0)
         for gene, change in enumerate(changes):
             changed = members[change.cells]
-            self._shift[gene] += array(change.latent.norm(dim=1)) @ changed
+            self._shift[gene] += array(change.place.norm(dim=1)) @ changed
             self._n_changed[gene] += changed.sum(0)
             self._terms[gene] = change.terms
             self._activity[gene] = self._activity.get(gene, np.zeros(1)) + change.activity @ changed

@@ -1,4 +1,4 @@
-"""Cells in the latent space, and the labels of their neighbours there."""
+"""Cells in the latent space and the embedding, and the labels of their neighbours there."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from networkvi.data import Cells
+from networkvi.infer._embedding import Embedding
 from networkvi.infer._fitted import Fitted
 from networkvi.infer._neighbours import nearest
 from networkvi.module import Minibatch
@@ -18,16 +19,31 @@ from networkvi.module import Minibatch
 @torch.inference_mode()
 def posterior(fitted: Fitted, batches: Iterable[Minibatch], modality: str | None = None) -> Tensor:
     """Means and variances, `(2, n_cells, n_latent)`: from one modality where cells have it, else joint."""
-    chunks = []
+    return torch.cat([_moments(fitted, batch, modality).cpu() for batch in batches], dim=1)
+
+
+@torch.inference_mode()
+def places(
+    fitted: Fitted, batches: Iterable[Minibatch], modality: str | None = None, *, sample: bool = False
+) -> np.ndarray:
+    """The embedding of each cell's posterior mean, or of a draw, `(n_cells, n_latent)`."""
+    embedding, chunks = Embedding(fitted), []
     for batch in batches:
-        found = fitted.module.inference(batch.to(fitted.module.device))
-        both = torch.stack([found["qzm"], found["qzv"]])
-        if modality is not None:
-            only = list(fitted.wirings).index(modality)
-            own = torch.stack([found["means"][only], found["log_vars"][only].exp()])
-            both = torch.where(found["has"][only], own, both)
-        chunks.append(both.cpu())
-    return torch.cat(chunks, dim=1)
+        z, variance = _moments(fitted, batch, modality)
+        if sample:
+            z = z + variance.sqrt() * torch.randn_like(z)
+        chunks.append(embedding(z, batch.codes[:, 0].to(z.device)).cpu())
+    return torch.cat(chunks).numpy()
+
+
+def _moments(fitted: Fitted, batch: Minibatch, modality: str | None) -> Tensor:
+    found = fitted.module.inference(batch.to(fitted.module.device))
+    both = torch.stack([found["qzm"], found["qzv"]])
+    if modality is None:
+        return both
+    only = list(fitted.wirings).index(modality)
+    own = torch.stack([found["means"][only], found["log_vars"][only].exp()])
+    return torch.where(found["has"][only], own, both)
 
 
 def transfer_labels(
@@ -40,8 +56,8 @@ def transfer_labels(
         raise ValueError(
             f"n_neighbors is {n_neighbors}, and {len(voters)} cells have a label: pass fewer, above 0."
         )
-    known = posterior(fitted, fitted.minibatches(reference, voters))[0].numpy()
-    latent = posterior(fitted, fitted.minibatches(cells, cells.positions()))[0].numpy()
+    known = places(fitted, fitted.minibatches(reference, voters))
+    latent = places(fitted, fitted.minibatches(cells, cells.positions()))
     # One search serves the vote and the reference's own distances, in which each cell finds itself first.
     asked = np.concatenate([latent, known[:: 1 + len(known) // 2000]])
     distances, rows = nearest(known, asked, n_neighbors + 1, exact=exact)

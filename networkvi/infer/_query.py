@@ -6,6 +6,7 @@ import torch
 
 from networkvi.data import Data, extend
 from networkvi.infer._fitted import Fitted
+from networkvi.infer._integration import as_reference
 
 _FIRST_LAYERS = ("genes", "programs")
 
@@ -23,4 +24,4 @@ def for_query(reference: Fitted, query: Data, unfrozen: bool | Literal["first_la
         is_first = name.startswith("encoders.") and name.split(".")[2] in _FIRST_LAYERS
         opened = unfrozen is True or (unfrozen == "first_layers" and is_first)
         parameter.requires_grad_(name in start or (opened and parameter.requires_grad))
-    return Fitted(module, layout, reference.wirings, is_query=True, extras=reference.extras)
+    return Fitted(module, layout, reference.wirings, is_query=True, extras=as_reference(reference).extras)

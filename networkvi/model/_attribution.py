@@ -24,7 +24,7 @@ class AttributionMixin(Core):
         by: Literal["term", "gene", "modality"] = "term",
         adata: Data | None = None,
     ) -> pd.DataFrame:
-        """Split the distance between two groups' mean places in the latent space into parts that sum to it.
+        """Split the distance between two groups' mean places in the embedding into parts that sum to it.
 
         Parameters
         ----------
@@ -38,10 +38,10 @@ class AttributionMixin(Core):
         Returns
         -------
         A row for each part, largest first: its `modality`, `kind`, `id` and `name`; its `attribution`, in
-        units of the latent space; and its `share` of the distance. A negative part draws the groups together.
+        units of the embedding; and its `share` of the distance. A negative part draws the groups together.
         Beside the kind asked for there may be a free `"program"`, a `"feature"` with no gene in the prior,
-        the `"covariates"` that an encoder reads, and `"measured"`: what follows from cells having different
-        modalities.
+        the `"covariates"` that an encoder reads, the embedding's `"correction"` of batches, and `"measured"`:
+        what follows from cells having different modalities.
         """
         if by not in _PARTS:
             raise ValueError(unknown("kind of part", by, _PARTS, "attribute_shift"))

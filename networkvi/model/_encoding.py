@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from networkvi import explain
 from networkvi.data import Data
-from networkvi.infer import Batches, Names, Out, Reading, posterior, term_activity
+from networkvi.infer import Batches, Names, Out, Reading, places, posterior, term_activity
 from networkvi.model._core import Core
 from networkvi.module import Minibatch
 from networkvi.prior import Collection
@@ -24,12 +24,16 @@ class EncodingMixin(Core):
         *,
         modality: str = "joint",
         indices: Any = None,
+        raw: bool = False,
         give_mean: bool = True,
         return_dist: bool = False,
         batch_size: int | None = None,
         dataloader: Iterable[Minibatch] | None = None,
     ) -> Any:
-        """Each cell's place in the latent space, `(n_cells, n_latent)`, for `adata.obsm`.
+        """Each cell's place in the embedding, `(n_cells, n_latent)`, for `adata.obsm`.
+
+        The embedding is a function of the cell's latent `z` and its batch, fitted at the end of training and
+        stored. A model that was saved in format 1 has none, and gives `z`.
 
         Parameters
         ----------
@@ -39,10 +43,12 @@ class EncodingMixin(Core):
             `"joint"`, or the one modality to encode from. A cell that lacks it gets its joint place.
         indices
             Cells by position, name or boolean mask.
+        raw
+            Give `z`, the space that the decoders read.
         give_mean
             Give the posterior's mean, not a draw from it.
         return_dist
-            As in scvi-tools, give a pair: the posterior's means and variances.
+            As in scvi-tools, give a pair: the posterior's means and variances, which are always of `z`.
         batch_size
             Cells in a chunk.
         dataloader
@@ -52,6 +58,8 @@ class EncodingMixin(Core):
         if dataloader is None:
             cells = self._encodable(adata)
             dataloader = self._fitted.minibatches(cells, cells.positions(indices), batch_size)
+        if not (raw or return_dist):
+            return places(self._fitted, dataloader, only, sample=not give_mean)
         mean, variance = posterior(self._fitted, dataloader, only)
         if return_dist:
             return mean.numpy(), variance.numpy()

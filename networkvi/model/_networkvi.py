@@ -11,6 +11,7 @@ from networkvi.model._attribution import AttributionMixin
 from networkvi.model._decoding import DecodingMixin
 from networkvi.model._differential import DifferentialMixin
 from networkvi.model._encoding import EncodingMixin
+from networkvi.model._integration import IntegrationMixin
 from networkvi.model._perturbation import PerturbationMixin
 from networkvi.model._program_tests import ProgramTestsMixin
 from networkvi.model._programs import ProgramsMixin
@@ -33,6 +34,7 @@ class NETWORKVI(
     EncodingMixin,
     DecodingMixin,
     QueryMixin,
+    IntegrationMixin,
     TermsMixin,
     ProgramTestsMixin,
     SamplesMixin,

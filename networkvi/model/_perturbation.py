@@ -52,8 +52,8 @@ class PerturbationMixin(Core):
         Returns
         -------
         The mean over cells `before`, and its `change`, with a row for each `modality`, `kind`, `id` and
-        `name`. The kinds are `"term"`, `"latent"` for each dimension, and `"decoded"` for each feature of
-        every modality.
+        `name`. The kinds are `"term"`, `"latent"` for each dimension of the embedding, and `"decoded"` for
+        each feature of every modality.
         """
         modality, cells = self._fitted.modality(modality), self._encodable(adata)
         groups = explain.Groups.of(cells, groupby, indices)
@@ -70,7 +70,7 @@ class PerturbationMixin(Core):
         adata: Data | None = None,
         indices: Any = None,
     ) -> pd.DataFrame:
-        """Perturb genes one at a time, and rank them by how far the cells move in the latent space.
+        """Perturb genes one at a time, and rank them by how far the cells move in the embedding.
 
         `genes` names genes or features; by default all features for RNA and protein, and all genes for ATAC.
         Other parameters are as in :meth:`perturb`.

@@ -121,7 +121,7 @@ class QueryMixin(Core):
         n_neighbors: int = 15,
         exact: bool = False,
     ) -> pd.DataFrame:
-        """Label each cell by a vote of its nearest reference cells in the latent space.
+        """Label each cell by a vote of its nearest reference cells in the embedding.
 
         Parameters
         ----------

@@ -1,13 +1,14 @@
 """Telling the model where the data lie."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from anndata import AnnData
 from mudata import MuData
 
 from networkvi._messages import unknown
 from networkvi._modalities import MODALITIES
-from networkvi.data import RAW, Setup, recognise, set_up
+from networkvi.data import RAW, Data, Setup, known_labels, label, recognise, set_up
 from networkvi.model._core import Core
 
 Keys = str | Sequence[str] | None
@@ -23,6 +24,8 @@ class SetupMixin(Core):
         *,
         layer: str | None = None,
         batch_key: str | None = None,
+        labels_key: str | None = None,
+        unlabeled_category: str | float | None = None,
         categorical_covariate_keys: Keys = None,
         continuous_covariate_keys: Keys = None,
         protein_expression_obsm_key: str | None = None,
@@ -45,6 +48,10 @@ class SetupMixin(Core):
             The layer with the counts, if they are not in `X`.
         batch_key
             The `obs` column of the batches to correct.
+        labels_key
+            The `obs` column of cell types, for :meth:`predict` to learn. Only some cells need one.
+        unlabeled_category
+            The value that marks a cell without a label, as a missing value does; by default `"unknown"`.
         categorical_covariate_keys, continuous_covariate_keys
             Further `obs` columns to correct.
         protein_expression_obsm_key
@@ -77,7 +84,7 @@ class SetupMixin(Core):
             infer_panels=infer_panels,
             allow_fractions=allow_fractions,
         )
-        set_up(adata, setup)
+        set_up(adata, _with_labels(adata, setup, labels_key, unlabeled_category))
 
     @classmethod
     def setup_mudata(
@@ -88,6 +95,8 @@ class SetupMixin(Core):
         protein_layer: str | None = None,
         atac_layer: str | None = None,
         batch_key: str | None = None,
+        labels_key: str | None = None,
+        unlabeled_category: str | float | None = None,
         categorical_covariate_keys: Keys = None,
         continuous_covariate_keys: Keys = None,
         modalities: Mapping[str, str | None] | None = None,
@@ -118,6 +127,7 @@ class SetupMixin(Core):
             raise TypeError(f"This is a {type(mdata).__name__}, not a MuData: call NETWORKVI.setup_anndata.")
         keys = {
             "batch_key": _as_list(batch_key),
+            "labels_key": _as_list(labels_key),
             "categorical_covariate_keys": _as_list(categorical_covariate_keys),
             "continuous_covariate_keys": _as_list(continuous_covariate_keys),
         }
@@ -155,7 +165,18 @@ class SetupMixin(Core):
             infer_panels=infer_panels,
             allow_fractions=allow_fractions,
         )
-        set_up(mdata, setup)
+        set_up(mdata, _with_labels(mdata, setup, labels_key, unlabeled_category))
+
+
+def _with_labels(data: Data, setup: Setup, key: str | None, unlabeled: object) -> Setup:
+    if key is None:
+        if unlabeled is not None:
+            raise ValueError("unlabeled_category is given without labels: pass labels_key too.")
+        return setup
+    name = setup.unlabeled_category if unlabeled is None else label(unlabeled)
+    setup = replace(setup, labels_key=key, unlabeled_category=name)
+    known_labels(data, setup)
+    return setup
 
 
 def _as_list(keys: Keys) -> list[str]:

@@ -12,8 +12,8 @@ import scvi
 
 from networkvi import compat
 from networkvi._messages import unknown
-from networkvi.data import Stamp, measured_cells
-from networkvi.infer import get_max_epochs_heuristic
+from networkvi.data import Stamp, known_labels, measured_cells
+from networkvi.infer import checked_mixing, get_max_epochs_heuristic, integrated
 from networkvi.model._core import Core
 from networkvi.programs import with_term_weights
 from networkvi.train import (
@@ -48,6 +48,7 @@ class TrainingMixin(Core):
         devices: int | list[int] | str = "auto",
         strategy: Any = "auto",
         adversary: bool | None = None,
+        batch_mixing: float | None = None,
         early_stopping: bool = True,
         early_stopping_monitor: str = "elbo_validation",
         early_stopping_patience: float = 20,
@@ -79,6 +80,8 @@ class TrainingMixin(Core):
         adversary
             Also train the encoders to hide the batch from a classifier. It never runs with one batch, or for
             a query.
+        batch_mixing
+            How hard the embedding mixes batches; see :meth:`mix_batches`. By default 1, or as last set.
         early_stopping
             Once the KL warm-up is over, stop when the monitored value has not improved by
             `early_stopping_min_delta` for `early_stopping_patience` epochs.
@@ -100,8 +103,11 @@ class TrainingMixin(Core):
         check_trainer_options(trainer_kwargs, inspect.signature(self.train).parameters)
         if early_stopping_monitor not in _MONITORS:
             raise ValueError(unknown("metric", early_stopping_monitor, _MONITORS, "the validation metrics"))
+        strength = checked_mixing(self._fitted, batch_mixing)
         cells, seed = self._cells(None), scvi.settings.seed or 0
         cells.require_covariates()
+        if self._fitted.layout.setup.labels_key is not None and not self._fitted.is_query:
+            known_labels(cells.data, self._fitted.layout.setup)  # Fails now rather than after the last epoch.
         if self._measured[0] is None or not self._measured[0].is_of(cells.data):
             self._measured = Stamp.of(cells.data), measured_cells(cells)
         train_size = 0.9 if train_size is None else train_size
@@ -136,6 +142,7 @@ class TrainingMixin(Core):
                 "a batch of its own, or pass unfrozen=True to load_query_data.",
                 stacklevel=2,
             )
+            self._fitted = integrated(self._fitted, cells, strength)
             return
         self.train_indices_, self.validation_indices_, self.test_indices_ = split
         outcome = carry_out(job, self)
@@ -145,5 +152,6 @@ class TrainingMixin(Core):
             if not self._fitted.is_query:
                 self._fitted.standardise(cells, self._measured[1])
                 self._fitted = with_term_weights(self._fitted, cells, self._measured[1])
+            self._fitted = integrated(self._fitted, cells, strength)
         if outcome.error is not None:
             raise outcome.error

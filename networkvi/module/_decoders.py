@@ -15,6 +15,7 @@ _OFF = -60.0  # A logit that gives a masked feature no mass and no gradient, and
 _LEVEL_GAIN = 1.2  # log1p understates a change in low counts.
 _LEVEL_SHRINKAGE = 20  # In a panel of about this size or less, the mean is more biology than staining.
 _LEVEL_WEIGHT = 10.0
+_VARIANCE_FLOOR, _CLIP = 0.1, 4.0  # Keep one stray count from ruling a cell's residuals.
 
 
 class Decoder(nn.Module):
@@ -77,6 +78,15 @@ class RNADecoder(Decoder):
 
     def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
         return self._logits(self.hidden(z, codes, values), codes).softmax(-1)
+
+    def residuals(self, z: Tensor, codes: Tensor, values: Tensor, part: Measured) -> Tensor:
+        """Clipped Pearson residuals of the counts, `(n_cells, n_features)`; zero for a masked gene."""
+        counts, shares = part.counts.to_dense(), self.expected(z, codes, values)
+        if part.mask is not None:
+            shares = shares * part.mask / (shares * part.mask).sum(1, keepdim=True)
+        mean = shares * counts.sum(1, keepdim=True)
+        excess = 0 if self.likelihood == "poisson" else mean.square() / self.log_theta.clamp(-10, 10).exp()
+        return ((counts - mean) / (mean + excess + _VARIANCE_FLOOR).sqrt()).clamp(-_CLIP, _CLIP)
 
     def _logits(self, hidden: Tensor, codes: Tensor) -> Tensor:
         # Each batch has its own level for each gene, so that a query can fit one with the decoder frozen.

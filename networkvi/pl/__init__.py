@@ -1,6 +1,7 @@
 """Plots of a model's results, and an HTML report. A plot takes a result and an `ax`, and returns it."""
 
 from networkvi.pl._graphs import ontology, term_genes
+from networkvi.pl._mixing import mixing
 from networkvi.pl._model import attention, training
 from networkvi.pl._programs import programs
 from networkvi.pl._samples import samples
@@ -11,6 +12,7 @@ from networkvi.report import report
 __all__ = [
     "attention",
     "dotplot",
+    "mixing",
     "ontology",
     "programs",
     "ranked_terms",

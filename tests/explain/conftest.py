@@ -137,4 +137,5 @@ def rich(mosaic, prior):
         for parameter in model.module.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
     model.is_trained_ = True
+    model.mix_batches()
     return model

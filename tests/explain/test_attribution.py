@@ -8,6 +8,7 @@ from anndata import AnnData
 from numpy.testing import assert_allclose
 
 import networkvi as nvi
+from networkvi.infer import Embedding
 
 
 def repeated(adata, cells):
@@ -26,7 +27,7 @@ def test_parts_sum_to_the_shift_in_a_mosaic_with_covariates(rich, mosaic, by):
     assert table["attribution"].sum() == pytest.approx(distance(rich, mosaic), rel=1e-3)
     assert table["share"].sum() == pytest.approx(1, rel=1e-3)
     more = {"term": {"program"}, "gene": {"feature"}, "modality": set()}[by]
-    assert set(table["kind"]) == {by, "covariates", "measured"} | more
+    assert set(table["kind"]) == {by, "covariates", "measured", "correction"} | more
 
 
 @pytest.mark.parametrize("encoder", ["go", "genes", "dense"])
@@ -71,8 +72,9 @@ def test_term_parts_match_integrated_gradients_by_brute_force(model, adata):
     path = (nodes[:, :1] + steps * nodes.diff()).requires_grad_()
     free = programs[:1] + steps[:, None] * programs.diff(dim=0)
     z = encoder.posterior(encoder.read_out(path, free, batch.codes[[0] * 2000], batch.values[[0] * 2000]))[0]
-    direction = torch.nn.functional.normalize(z[-1] - z[0], dim=0).detach()
-    expected = torch.autograd.grad((z @ direction).sum(), path)[0].mean(1) * nodes.diff()[:, 0]
+    seen = Embedding(model._fitted)(z, batch.codes[[0] * 2000, 0])
+    direction = torch.nn.functional.normalize(seen[-1] - seen[0], dim=0).detach()
+    expected = torch.autograd.grad((seen @ direction).sum(), path)[0].mean(1) * nodes.diff()[:, 0]
     table = model.attribute_shift("condition", "treated", adata=data).set_index("id")
     assert_allclose(
         table["attribution"][model.prior["rna"].term_ids], expected, atol=0.05 * float(expected.abs().max())

@@ -1,0 +1,79 @@
+"""Fitting the embedding and the classifier to a model's cells, once its weights are trained."""
+
+import math
+from numbers import Real
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from networkvi.data import Cells
+from networkvi.infer._classifier import CLASSIFIER, fit_classifier
+from networkvi.infer._correction import extend_correction, fit_correction
+from networkvi.infer._embedding import CORRECTION, GEOMETRY, Embedding
+from networkvi.infer._fitted import Fitted, evenly_by
+from networkvi.infer._geometry import fit_geometry
+from networkvi.infer._misfit import MISFIT, fit_misfit
+
+_MIXING = "mixing"
+_N_CELLS = 20_000
+
+
+def _strength(fitted: Fitted) -> float:
+    """The setting that the embedding was last fitted with, or else the default."""
+    return fitted.extras.get(_MIXING, {}).get("strength", 1.0)
+
+
+def checked_mixing(fitted: Fitted, strength: float | None) -> float:
+    """A user's `batch_mixing`; for `None`, the model's own."""
+    if strength is None:
+        return _strength(fitted)
+    if not isinstance(strength, Real) or not 0 <= strength < math.inf:
+        raise ValueError(f"batch_mixing is {strength!r}: pass 0 for none, 1 for the default, or more.")
+    return float(strength)
+
+
+def as_reference(fitted: Fitted) -> Fitted:
+    """The same model, with the shifts of all its batches fixed for good, and no query's misfit."""
+    if GEOMETRY not in fitted.extras:
+        return fitted
+    n_fixed = len(fitted.layout.categories[0])
+    fitted = fitted.with_extra(_MIXING, {"strength": _strength(fitted), "n_fixed": n_fixed})
+    return fitted.with_extra(MISFIT, {})
+
+
+def integrated(fitted: Fitted, cells: Cells, strength: float) -> Fitted:
+    """The model with its embedding, and with labels its classifier or a query's misfit, fitted to `cells`."""
+    fitted = _with_embedding(fitted, cells, strength)
+    if fitted.layout.setup.labels_key is None:
+        return fitted
+    if fitted.is_query:
+        return fitted.with_extra(MISFIT, fit_misfit(fitted, cells))
+    return fitted.with_extra(CLASSIFIER, fit_classifier(fitted, cells))
+
+
+@torch.no_grad()
+def _with_embedding(fitted: Fitted, cells: Cells, strength: float) -> Fitted:
+    """For a query, only its new batches are fitted; and none, if its reference had no embedding."""
+    batch, n_batches = cells.codes[:, 0], len(fitted.layout.categories[0])
+    if fitted.is_query and GEOMETRY not in fitted.extras:
+        return fitted
+    n_fixed = fitted.extras[_MIXING]["n_fixed"] if fitted.is_query else 0
+    fitted = fitted.with_extra(_MIXING, {"strength": strength, "n_fixed": n_fixed})
+    if not (is_new := batch >= n_fixed).any():
+        return fitted
+    positions = evenly_by(np.where(is_new, batch, -1), _N_CELLS)
+    codes = torch.from_numpy(batch[positions])
+    if fitted.is_query:
+        places, new = _uncorrected(fitted, cells, positions), range(n_fixed, n_batches)
+        return fitted.with_extra(
+            CORRECTION, extend_correction(fitted.extras[CORRECTION], places, codes, new, strength)
+        )
+    fitted = fitted.with_extra(GEOMETRY, fit_geometry(fitted, cells, positions))
+    places = _uncorrected(fitted, cells, positions)
+    return fitted.with_extra(CORRECTION, fit_correction(places, codes, n_batches, strength))
+
+
+def _uncorrected(fitted: Fitted, cells: Cells, positions: np.ndarray) -> Tensor:
+    embedding, batches = Embedding(fitted), fitted.minibatches(cells, positions)
+    return torch.cat([embedding.uncorrected(fitted.module.inference(b)["qzm"]).cpu() for b in batches])
