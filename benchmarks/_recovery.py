@@ -12,7 +12,9 @@ import pandas as pd
 import scanpy as sc
 from _planted import Planted, planted
 from _program_peers import PEERS
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_score
 
 import networkvi as nvi
 
@@ -46,6 +48,7 @@ def ours(name: str, seed: int, cache: Path) -> pd.DataFrame:
     adata, programs, sets = planted(name, seed)
     model, training = trained(adata, cache / f"{name}-{seed}", seed)
     untrained, terms = built(adata.copy(), seed), [program.term for program in programs]
+    untrained.is_trained_ = True  # Else it would refuse to decode.
     logged = adata.copy()
     sc.pp.normalize_total(logged)
     sc.pp.log1p(logged)
@@ -57,6 +60,11 @@ def ours(name: str, seed: int, cache: Path) -> pd.DataFrame:
     rows = [
         {"method": method, "fold": each.fold, "auroc": roc_auc_score(each.active, table[each.term])}
         for method, table in scores.items()
+        for each in programs
+    ]
+    background = np.column_stack([model.get_latent_representation(), np.log(adata.X.sum(1).A1)])
+    rows += [
+        {"method": "ceiling", "fold": each.fold, "auroc": ceiling(each, frame, background)}
         for each in programs
     ]
     graph = model.prior["rna"].to_networkx()
@@ -74,6 +82,14 @@ def ours(name: str, seed: int, cache: Path) -> pd.DataFrame:
             named = found.var["term"].iloc[nearest] in kin if row["found"] else np.nan
             rows.append(about | row | {"named": float(named)})
     return pd.DataFrame(rows)
+
+
+def ceiling(program: Planted, logged: pd.DataFrame, background: np.ndarray) -> float:
+    """The held-out AUROC of a classifier that is told the program's genes, and which cells have it."""
+    inputs = np.hstack([logged[[*program.listed, *program.hidden]], background])
+    return cross_val_score(
+        LogisticRegression(max_iter=200), inputs, program.active, scoring="roc_auc", cv=3
+    ).mean()
 
 
 def with_shuffled_terms(folder: Path, adata: ad.AnnData) -> nvi.NETWORKVI:

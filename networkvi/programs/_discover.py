@@ -26,10 +26,12 @@ def discover(
     groups = None if within is None else Labels.of(cells.data, within)
     residuals = Residuals(fitted, cells, modality, positions, groups)
     seeding = Terms.of(fitted.wirings[modality]) if len(fitted.wirings[modality].term_ids) else naming
-    found, stability, sd = _search_thrice(residuals, seeding.specific(residuals.features))
+    seeds = seeding.specific(residuals.features)
+    found, stability, sd = _search_thrice(residuals, seeds)
     followed = follow(residuals, found, sd)
-    # Components at the edge of noise are mostly noise. Grown programs have passed a test of their own.
-    kept = ~followed.is_odd & (found.is_grown | (stability >= _MIN_STABILITY))
+    # What neither half shows is mostly noise, unless it was grown into the genes of one term.
+    is_vouched = found.is_grown & (best_terms(found.proven, seeds)["term"].to_numpy() >= 0)
+    kept = ~followed.is_odd & (is_vouched | (stability >= _MIN_STABILITY))
     if not kept.any():
         warnings.warn(
             f"No program stands out from the noise of these {len(residuals.positions):,} cells.", stacklevel=3

@@ -12,6 +12,7 @@ from networkvi.programs._weak import weak_programs
 # Cosines between two programs' weights. What the model leaves of a strong program is less like it, but has
 # few genes of its own.
 _SAME, _REMNANT = 0.6, 0.4
+_N_LEADING = 15
 _MIN_FEATURES = 3
 
 
@@ -47,7 +48,7 @@ def search(
     for weights, proven in [] if left is None else weak_programs(left, members, level):
         same, cosine = nearest(weights)
         is_remnant = cosine > _REMNANT and (rows[same][0][weights > 0] > 0).mean() > 2 / 3
-        if cosine < _SAME and not is_remnant:
+        if cosine < _SAME and not is_remnant and not any(_echoes(weights, row[0]) for row in rows):
             alike = cosines(weights[None], components)[0]
             rows.append((weights, proven, int(alike.argmax()) if alike.max(initial=0) > _SAME else -1, True))
         elif cosine > _SAME and not rows[same][3] and weights @ weights > 0.5 * rows[same][0] @ rows[same][0]:
@@ -57,6 +58,13 @@ def search(
     weights, proven = (np.array([row[part] for row in rows]).reshape(-1, len(level)) for part in (0, 1))
     component, is_grown = np.array([row[2] for row in rows], int), np.array([row[3] for row in rows], bool)
     return Found(weights, proven, component, is_grown, components)
+
+
+def _echoes(weights: np.ndarray, other: np.ndarray) -> bool:
+    """Whether a program's first gene, and two of its next four, also lead a larger one."""
+    leading = np.argsort(-other, kind="stable")[: min(_N_LEADING, np.count_nonzero(other))]
+    shared = np.isin(np.argsort(-weights, kind="stable")[:5], leading)
+    return bool(shared[0] and shared.sum() >= 3 and other @ other > weights @ weights)
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 import networkvi as nvi
 from networkvi.programs import _residuals
-from networkvi.programs._correlation import Sums, correlation
+from networkvi.programs._correlation import Correlation, Sums, correlation
+from networkvi.programs._search import search
 
 
 def holding(programs, genes):
@@ -50,6 +51,20 @@ def test_batch_depth_and_odd_cells_make_no_program_and_none_comes_twice(programs
     assert programs.n_vars == 3
     for nuisance in (programs.obs["batch"] == "y", np.log(programs.obs["depth"])):
         assert np.abs(np.corrcoef(programs.X.T, nuisance)[-1, :-1]).max() < 0.2
+
+
+@pytest.mark.parametrize(("n_shared", "n_programs"), [(1, 2), (4, 1)])
+def test_a_small_program_is_a_repeat_only_if_several_of_its_first_genes_lead_a_large_one(
+    n_shared, n_programs
+):
+    large, small = np.zeros((2, 600), dtype=np.float32)
+    genes = np.r_[:n_shared, 300 : 312 - n_shared]
+    large[:200], small[genes] = np.linspace(0.5, 0.3, 200), np.linspace(0.3, 0.2, 12)
+    observed, left = (
+        Correlation(np.outer(w, w) - np.diag(w * w), np.ones(600), 1000) for w in (large, small)
+    )
+    term = sp.csr_matrix(small[None] > 0)
+    assert len(search(observed, left, term, np.ones(600)).weights) == n_programs
 
 
 def test_the_specific_term_names_a_program_and_another_collection_only_renames(programs, tissue, model):
