@@ -6,6 +6,7 @@ The wheel and the sdist are built from the working tree; the git URL gives its l
 import argparse
 import hashlib
 import os
+import re
 import shlex
 import site
 import stat
@@ -18,7 +19,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 MAX_WHEEL_BYTES = 10_000_000
-RESULTS = ("report.html", "differential_terms.csv", "annotated.h5ad", "terms_rna.h5ad", "model/model.pt")
+RESULTS = (
+    "report.html",
+    "differential_terms.csv",
+    "programs.csv",
+    "annotated.h5ad",
+    "terms_rna.h5ad",
+    "model/model.pt",
+)
+ANTIVIRAL = re.compile("virus|viral|interferon")
 WITHOUT_TORCH = (["-c", "import networkvi.prior"], ["-m", "networkvi", "--help"])
 
 
@@ -107,8 +116,20 @@ def check_demo(environment: Environment, *, read_only: bool) -> None:
     printed = run(*command, cwd=out.parent, XDG_CACHE_HOME=f"{environment.folder}-cache").stdout
     for name in RESULTS:
         require((out / name).is_file(), f"The demo wrote no {name}.")
-    require("virus" in printed or "interferon" in printed, f"The demo found no antiviral term:\n{printed}")
+    for part in printed.partition("Rising in")[::2]:  # The programs, and the terms.
+        require(ANTIVIRAL.search(part), f"The demo found no antiviral response:\n{printed}")
     require(not read_only or set(package.rglob("*")) == before, "The demo wrote into a read-only install.")
+
+
+def check_readme(environment: Environment) -> None:
+    """The README's first example runs as it stands, and prints the antiviral program and term."""
+    example = (ROOT / "README.md").read_text("utf-8").split("```python\n")[1].partition("```")[0]
+    cache = f"{environment.folder}-cache"
+    printed = run(
+        environment.python, "-c", example, cwd=environment.folder.parent, XDG_CACHE_HOME=cache
+    ).stdout
+    for part in printed.partition("padj")[::2]:
+        require(ANTIVIRAL.search(part), f"The README's example found no antiviral response:\n{printed}")
 
 
 def main() -> None:
@@ -150,6 +171,9 @@ def main() -> None:
             else:
                 check_demo(environment, read_only=kind == "wheel")
                 outcome = "ran the demo" + " from a read-only install" * (kind == "wheel")
+            if kind == "wheel":
+                check_readme(environment)
+                outcome += ", and the README's example"
             passed = passed or files
             print(f"{kind}: {outcome} ({time.perf_counter() - start:.0f} s)", flush=True)
 

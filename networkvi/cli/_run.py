@@ -58,6 +58,8 @@ def run(options: Options, warned: list[str]) -> None:
     print(terms_summary(table, options), end="\n\n")
     if warned:
         print("Warnings:", *(f"  - {message}" for message in warned), sep="\n", end="\n\n")
+    annotated = out / _output.ANNOTATED[isinstance(source.data, MuData)]
+    print(f"Embedding: obsm[{LATENT!r}] in {annotated}")
     print(f"Report: {out / _output.REPORT}")
 
 
