@@ -10,7 +10,8 @@ from networkvi import explain
 from networkvi.model import NETWORKVI, parts_of
 from networkvi.report import _words
 from networkvi.report._analysis import Analysis
-from networkvi.report._cells import columns, on_grid, shown_cells
+from networkvi.report._batches import about_batches
+from networkvi.report._cells import MAX_LEVELS, columns, on_grid, shown_cells
 from networkvi.report._features import Features
 from networkvi.report._findings import about_programs, about_terms
 from networkvi.report._maps import gene_maps, program_maps, term_maps
@@ -62,9 +63,11 @@ def payload(
             sets.append(packed | {"definitions": _words.definitions(design, "program")})
             leading |= {entry["name"] for entries in packed["weights"] for entry in entries[:_N_LEADING]}
 
+    batches, mixing = about_batches(model, _type_column(kept), [column["name"] for column in kept])
     sections = {
         "Data": _words.about_data(fitted, len(cells)),
         "Design": _words.about_design(design, clustered),
+        "Batches": [batches],
     }
     return on_grid(places) | {
         "nCells": len(cells),
@@ -84,6 +87,7 @@ def payload(
             "found": found,
             "warnings": list(dict.fromkeys(warned)),
             "sections": sections,
+            "mixing": mixing,
             "footer": _footer(analysis, lists, len(keys), kept),
         },
     }
@@ -134,12 +138,20 @@ def _leading_genes(lists: list[TermList]) -> set[str]:
     }
 
 
+def _type_column(kept: list[dict[str, Any]]) -> str | None:
+    """The first column whose name and size are those of cell types."""
+    for column in kept:
+        is_named_so = any(word in column["name"].lower() for word in ("type", "cluster", "annot"))
+        if is_named_so and 3 < len(column.get("levels", ())) < MAX_LEVELS:
+            return column["name"]
+    return None
+
+
 def _label_column(kept: list[dict[str, Any]], design: explain.Design) -> str | None:
     """The column that labels the map: the groups, unless they are too few to find one's way by."""
     sizes = {column["name"]: len(column["levels"]) for column in kept if "levels" in column}
-    types = [name for name in sizes if any(word in name.lower() for word in ("type", "cluster", "annot"))]
     own = [str(each.key) for each in (design.levels, design.groups) if each and design.doses is None]
-    return next((name for name in [*own, *types] if sizes.get(name, 0) > 3), next(iter(own), None))
+    return next((name for name in own if sizes.get(name, 0) > 3), _type_column(kept) or next(iter(own), None))
 
 
 def _footer(analysis: Analysis, lists: list[TermList], n_shown: int, kept: list[dict[str, Any]]) -> list[str]:

@@ -65,7 +65,7 @@ class Study:
 
     def __init__(self, folder):
         mdata, options = simulated()
-        NETWORKVI.setup_mudata(mdata)
+        NETWORKVI.setup_mudata(mdata, batch_key="half")
         self.model, self.folder = NETWORKVI(mdata, **options), folder
         self.model.train(1, enable_progress_bar=False)
         self.programs = self.model.discover_programs()

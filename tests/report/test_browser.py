@@ -73,6 +73,15 @@ def test_a_term_shows_its_numbers_map_samples_genes_and_other_groups(page, study
     assert (len(page.texts("#samples circle")), len(page.texts("#samples .pair"))) == (8, 4)
 
 
+def test_summary_tells_how_well_the_batches_mixed(page, study):
+    table = study.model.check_mixing("cluster").sort_values("mixing")
+    mean = np.average(table["mixing"], weights=table["n_cells"])
+    page.open()
+    said = f"the 2 batches of “half”. Within the groups of “cluster”, their mixing is {mean:.2f}"
+    assert said in page.texts("#summary")[0]
+    assert_allclose(numbers(page.texts("#mixing td:nth-child(2)")), table["mixing"].head(6), atol=0.006)
+
+
 def test_a_score_that_differs_and_is_no_hit_says_why(page, study):
     for rows, is_said in (("padj >= 0.05 and ci_high < -0.01", True), ("padj < 0.05", False)):
         page.open(f"{T_CELLS}&id={study.rows('T cells').query(rows).index[0]}")

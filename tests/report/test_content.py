@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from networkvi.report import _cells, _maps, _payload, _tested
+from networkvi.report._batches import about_batches
 from networkvi.report._umap import umap
 from networkvi.report._values import p_values, rounded, score
 
@@ -80,6 +81,29 @@ def test_other_priors_and_a_new_map_with_no_names_of_cells(study):
     shown = _cells.shown_cells(np.arange(600) // 200)
     places = umap(study.model.get_latent_representation(indices=shown))
     assert np.corrcoef(content["x"], places[:, 0])[0, 1] > 0.999
+
+
+def test_groups_that_stay_apart_or_merge_are_named_and_a_private_batch_is_not(study, monkeypatch):
+    table = pd.DataFrame(
+        {
+            "n_cells": [300, 100, 50, 100],
+            "main_batch": "left",
+            "lone": [False, False, True, False],
+            "mixing": [1.0, 0.2, np.nan, 0.8],
+            "purity": [0.9, 0.9, 0.9, 0.5],
+            "raw_purity": 0.9,
+        },
+        index=["good", "apart", "own", "merged"],
+    )
+    monkeypatch.setattr(study.model, "check_mixing", lambda _: table)
+    text, rows = about_batches(study.model, "kind", ["half"])
+    assert "their mixing is 0.80" in text and text.endswith(
+        "Poorly mixed: “apart”. Nearly all from one batch: “own”. "
+        "Merged with other cells by the correction: “merged”."
+    )
+    assert [(row["name"], row["onlyIn"]) for row in rows[:2]] == [("own", "left"), ("apart", None)]
+    assert "left" not in json.dumps(about_batches(study.model, "kind", []))
+    assert "Poorly mixed: 1 cluster." in about_batches(study.model, None, [])[0]
 
 
 def test_rounding_changes_no_conclusion():

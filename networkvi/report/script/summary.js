@@ -4,7 +4,7 @@ import { featureHref, viewHref } from "./address.js";
 import { changeClass } from "./colours.js";
 import { data, featuresOf, hitsOf, rowsOf } from "./data.js";
 import { breakable, html, note, plainTable, wordList } from "./dom.js";
-import { count, percent, signed } from "./format.js";
+import { count, fixed, percent, signed } from "./format.js";
 import { itemLink, leadingFeatures } from "./links.js";
 import { cellMap } from "./map.js";
 import { chosenRows } from "./rows.js";
@@ -110,8 +110,28 @@ function programsPart(set) {
   ];
 }
 
+function mixingTable(rows) {
+  const columns = [
+    {
+      title: "Group",
+      cell: (row) => [breakable(row.name), row.onlyIn && html("span", { class: "note" }, ` only in ${row.onlyIn}`)],
+    },
+    { title: "Mixing", class: "number", cell: (row) => fixed(row.mixing) },
+    { title: "Purity", class: "number", cell: (row) => fixed(row.purity) },
+  ];
+  return [
+    plainTable({ id: "mixing" }, columns, rows, N_LISTED),
+    note(
+      html("b", {}, "Mixing"),
+      ": a cell's neighbours from other batches, as a share of what chance would give. ",
+      html("b", {}, "Purity"),
+      ": the share of its neighbours that are in its group. The least mixed come first.",
+    ),
+  ];
+}
+
 export function summaryView() {
-  const { sections, warnings, found, footer } = data.summary;
+  const { sections, mixing, warnings, found, footer } = data.summary;
   const warned =
     warnings.length > 0 &&
     html(
@@ -129,6 +149,7 @@ export function summaryView() {
     paragraphs(found),
     warned,
     Object.entries(sections).map(([title, lines]) => [html("h3", {}, title), paragraphs(lines)]),
+    mixing.length > 0 && mixingTable(mixing),
   ];
   return [
     html("div", { class: "columns" }, html("section", { id: "summary" }, words), html("section", {}, cellMap())),
