@@ -3,6 +3,7 @@
 import re
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -115,6 +116,12 @@ def read_reactome(
             edges.append((cells[1], cells[0]))
     if not edges:
         raise ValueError(f"{relations} has no pathways of {', '.join(sorted(species))}: pass the whole file.")
+    sizes = Counter(term for _, term in members)
+    is_larger = [sizes[child] > sizes[parent] for child, parent in edges if sizes[child] and sizes[parent]]
+    # Reactome lists each pathway with the genes of its children.
+    if sum(is_larger) > max(10, len(is_larger) / 2):
+        message = "most pathways of column 2 have more genes than their parents in column 1"
+        warnings.warn(f"{relations}: {message}. If the columns are swapped, swap them back.", stacklevel=2)
     known = {}
     if names is not None:
         rows = read_rows(names, is_row, "an ID and a name")

@@ -28,7 +28,7 @@ ID_HEADERS = (
 )
 SYMBOL_HEADERS = (
     *("symbol", "genesymbol", "genesymbols", "genename", "genenames", "externalgenename", "hgncsymbol"),
-    *("mgisymbol", "approvedsymbol", "featurename", "gene"),
+    *("mgisymbol", "approvedsymbol", "featurename", "geneshortname", "gene"),
 )
 _HEADERS = {
     "previous": ("prevsymbol", "previoussymbols", "previous"),

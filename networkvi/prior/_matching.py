@@ -29,9 +29,11 @@ from networkvi.prior._peaks import (
     warn_of_other_build,
 )
 from networkvi.prior._prior import Prior
-from networkvi.prior._rewritten import id_and_symbol, lists_in, warn_of_dates
+from networkvi.prior._rewritten import id_and_symbol, lists_in, unquoted, warn_of_dates
 from networkvi.prior._text import as_text, header_key
 
+# Where SeuratDisk, sceasy, loom and pandas leave the names of features that they number.
+_FORMER_INDEX = ("features", "name", "varnames", "index", "unnamed0")
 _PRIOR_FOR = {
     "human": "networkvi.prior.gene_ontology()",
     "mouse": "networkvi.prior.gene_ontology('mouse')",
@@ -105,7 +107,7 @@ class Matcher:
         """Match proteins by a column of Ensembl IDs, then their names."""
         stated, _ = self.catalog.resolve(_ensembl_columns(features) or [[""] * len(features)])
         rows = []
-        for feature, name in enumerate(as_text(features.index)):
+        for feature, name in enumerate(map(unquoted, as_text(features.index))):
             genes, kind = (
                 ((stated[feature],), "ensembl")
                 if stated[feature] >= 0
@@ -201,11 +203,13 @@ def name_columns(features: pd.DataFrame) -> list[list[str]]:
     )
     # AnnData numbers features that have no names, and those numbers are not Entrez IDs.
     numbered = all(map(str.isdecimal, names)) and (symbols or max(map(int, names)) <= len(names))
-    return [*_ensembl_columns(features), *ids, *([] if numbered else [names]), *symbols]
+    former = [_gene_names(features.iloc[:, keys[key]]) for key in _FORMER_INDEX if key in keys]
+    own = former if numbered else [names]
+    return [*_ensembl_columns(features), *ids, *own, *symbols]
 
 
 def _gene_names(values: pd.Index | pd.Series) -> list[str]:
-    names = as_text(values, genes=True)
+    names = [*map(unquoted, as_text(values, genes=True))]
     # The fly's gene nan is there once. More are what `astype(str)` made of missing names.
     return names if names.count("nan") < 2 else as_text(names)
 

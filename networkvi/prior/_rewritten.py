@@ -22,6 +22,7 @@ _WITH_ID = re.compile(
     rf"|(?P<name2>.+?)[-_|:.~ (]+(?P<id2>{_ID}){_VERSION}\)?"
 )
 _WITH_NUMBER = re.compile(r"(\S+)(?:\|(\d+)| \((\d+)\))")
+_QUOTED = re.compile(r"b?(['\"])(.+)\1")
 _LIST = re.compile(r"\s*(?:[,;|]|///)\s*(?=[A-Za-z]\w)")
 _SLASHED = re.compile(r"[A-Za-z][\w.-]+(?:/[A-Za-z][\w.-]+){2,}")
 
@@ -57,6 +58,11 @@ def id_and_symbol(name: str) -> list[str]:
     else:
         return []
     return [part for part in parts if part and (part == parts[0] or not part.isdecimal())]
+
+
+def unquoted(name: str) -> str:
+    """A name without the quotes that a table or Python's `str` of bytes, as in `b'CD4'`, left on it."""
+    return found[2] if name[-1:] in "'\"" and (found := _QUOTED.fullmatch(name)) else name
 
 
 def unpunctuated(name: str) -> str:

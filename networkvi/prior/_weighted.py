@@ -13,6 +13,8 @@ import scipy.sparse as sp
 from networkvi._messages import listed
 from networkvi.prior._gene_sets import _MEMBERS, _SETS, from_edges, read_gmt
 from networkvi.prior._prior import Prior
+from networkvi.prior._rewritten import lists_in
+from networkvi.prior._signs import repressing
 from networkvi.prior._text import PathLike, file_stem, first_of, label, numbers, read_table, require_values
 from networkvi.prior._wire import wire
 from networkvi.prior._wiring import Wiring
@@ -70,7 +72,7 @@ def weighted_sets(collection: Collection, genes: pd.DataFrame) -> WeightedSets:
 
 
 def read_collection(given: pd.DataFrame | PathLike) -> Prior | pd.DataFrame:
-    """A GMT file or a table of edges; or, if the table has weights, its `source`, `target` and `weight`."""
+    """A GMT file or a table of edges; or, if it has weights or signs, its `source`, `target` and `weight`."""
     if not isinstance(given, pd.DataFrame | str | Path):
         raise TypeError(
             f"prior is a {type(given).__name__}: pass a Prior, a dict of gene lists, a table with source, "
@@ -82,13 +84,19 @@ def read_collection(given: pd.DataFrame | PathLike) -> Prior | pd.DataFrame:
         given,
         lambda h: {"child", "parent"} <= h or bool(first_of(_SETS, h) and first_of(_MEMBERS, h)),
         "a header with source, target and weight, or term and gene",
+        genes=_MEMBERS,
     )
     source, target, weight = (first_of(names, table) for names in (_SETS, _MEMBERS, _WEIGHTS))
-    if source is None or target is None or weight is None:
+    where = label(given)
+    represses = repressing(table, where) if str(target).startswith("target") else None
+    if source is None or target is None or (weight is None and represses is None):
         return from_edges(given)
-    require_values(table, [source, target, weight], label(given))
-    weights = numbers(table[weight], label(given))
-    edges = pd.DataFrame({"source": table[source], "target": table[target], "weight": weights})
+    require_values(table, filter(None, [source, target, weight]), where)
+    weights = numbers(table[weight], where) if weight else np.ones(len(table))
+    weights = weights if represses is None else np.where(represses, -np.abs(weights), weights)
+    lists = lists_in(table[target].unique(), where)
+    targets = [lists.get(cell, cell) for cell in table[target]]
+    edges = pd.DataFrame({"source": table[source], "target": targets, "weight": weights}).explode("target")
     edges.attrs["name"] = file_stem(given, given.attrs.get("name", "") if hasattr(given, "attrs") else "")
     return edges
 

@@ -101,7 +101,7 @@ def test_a_set_that_is_listed_twice_is_refused(write):
         read_gmt(write("a.gmt", "a\tna\tCD4\na\tna\tLYZ\n"))
 
 
-def test_reactome_with_its_hierarchy(shared, edges_of):
+def test_reactome_with_its_hierarchy(shared, edges_of, write):
     sets, relations, names = (
         shared / f"priors/ReactomePathways{end}.gz" for end in (".gmt", "Relation.txt", ".txt")
     )
@@ -110,6 +110,9 @@ def test_reactome_with_its_hierarchy(shared, edges_of):
     expected |= {(child, parent) for parent, child in gmt_rows(relations) if parent.startswith("R-HSA")}
     assert edges_of(prior) == expected
     assert prior.to_networkx().nodes["R-HSA-913531"]["name"] == "Interferon Signaling"
+    swapped = write("a", "".join(f"{child}\t{parent}\n" for parent, child in gmt_rows(relations)))
+    with pytest.warns(UserWarning, match="columns are swapped"):
+        read_reactome(sets, swapped)
 
 
 def test_a_damaged_first_relation_is_not_taken_for_a_title(write, edges_of):

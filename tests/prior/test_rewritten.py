@@ -28,6 +28,8 @@ def test_names_that_were_rewritten_match(go, var):
         "MT.CO1.1": "MT-CO1",
         "NKX2.1": "NKX2-1",
         "HLA_B": "HLA-B",
+        "b'CD2'": "CD2",
+        '"CD5"': "CD5",
         "X920": "",
         "7-Sep": "SEPTIN7",
         "Sep-09": "SEPTIN9",
@@ -37,6 +39,11 @@ def test_names_that_were_rewritten_match(go, var):
     }
     with pytest.warns(UserWarning, match="5 of the features' names into dates: '7-Sep'.*'1-Mar'"):
         assert genes(go, var([*names, *SYMBOLS])) == [*names.values(), *SYMBOLS]
+
+
+@pytest.mark.parametrize("column", ["features", "Unnamed: 0", "gene_short_name"])
+def test_numbered_features_are_matched_by_their_former_index(go, var, column):
+    assert genes(go, var(map(str, range(6)), **{column: SYMBOLS})) == SYMBOLS
 
 
 def test_antibodies_keep_their_genes_through_seurat_and_r(go, var):
@@ -108,6 +115,15 @@ def test_repression_is_never_read_as_activation(edges_of, signs):
         assert nvp.read_interactions(edges).to_frame()["weight"].tolist() == [1, -1]
     with pytest.warns(UserWarning, match="left out 1 edges"):
         assert edges_of(nvp.from_edges(table)) == {("MX1", "STAT1")}
+    assert nvp.read_collection(table)["weight"].tolist() == [1, -1]
+    assert nvp.read_collection(table.assign(weight=2))["weight"].tolist() == [2, -2]
+
+
+def test_each_gene_of_a_list_has_the_weight_of_its_row(var):
+    table = pd.DataFrame({"source": "a", "target": ["STAT1, MX1", "CD4"], "weight": [2, -1]})
+    with pytest.warns(UserWarning, match="lists of genes"):
+        sets = nvp.weighted_sets(table, var(SYMBOLS))
+    assert (sets.weights @ sets.links).toarray().tolist() == [[-1, 0, 2, 2, 0, 0]]
 
 
 def test_a_gmt_file_without_descriptions_keeps_its_first_genes(write, edges_of):
