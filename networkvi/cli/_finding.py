@@ -1,15 +1,21 @@
-"""Which samples a folder or an archive holds."""
+"""Which samples an input holds."""
 
 import re
-import shutil
-import tarfile
-from pathlib import Path, PurePosixPath
+import tempfile
+import warnings
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import h5py
 
 from networkvi._messages import listed
+from networkvi.cli._archives import archive_stem, is_archive, unpack
+from networkvi.cli._output import is_zarr
 from networkvi.cli._tenx import is_tenx
+from networkvi.cli._text import is_table
 
 # The ends of the files' names, from Cell Ranger, kb and Parse. What comes before names the sample.
 _PARTS = {
@@ -19,6 +25,8 @@ _PARTS = {
 }
 _WHOLE = (".h5", ".h5ad", ".h5mu", ".loom")
 _FILLER = r"(?:sample_)?(?:filtered|raw)_(?:feature|gene|peak)_bc_matri(?:x|ces)(?:_h5)?|\bouts\b|\.gz$"
+_STAGE = re.compile(r"(?:sample_)?(raw|unfiltered|filtered)")
+_MAX_DEPTH = 4
 
 
 class Sample(NamedTuple):
@@ -26,11 +34,70 @@ class Sample(NamedTuple):
 
     label: str
     files: list[Path]
+    archive: Path | None = None
 
 
-def samples_in(folder: Path, where: Path, *, only: Path | None = None) -> list[Sample]:
-    """The mtx matrices of a folder, or else its HDF5 ones. Errors call the folder `where`."""
-    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+@dataclass(frozen=True)
+class Finder:
+    """Archives are unpacked into folders that `scratch` removes. The run's own `results` are no samples."""
+
+    scratch: ExitStack
+    results: Collection[Path]
+
+    def samples(self, path: Path) -> list[Sample]:
+        if is_archive(path):
+            folder = Path(self.scratch.enter_context(tempfile.TemporaryDirectory(prefix="networkvi-")))
+            unpack(path, folder, lambda name: _is_part(name) or name.endswith(_WHOLE) or is_table(Path(name)))
+            found = self._in_folder(folder, path.with_name(archive_stem(path.name)))
+            return [sample._replace(archive=path) for sample in found]
+        if path.is_dir() and not is_zarr(path):
+            return self._in_folder(path, path)
+        if ".mtx" in path.suffixes:
+            return _mtx_samples(self._entries(path.parent), path.parent, only=path)
+        return [_whole(path, path.parent)]
+
+    def _in_folder(self, folder: Path, where: Path) -> list[Sample]:
+        """The samples of the most telling kind that a folder has. Errors call the folder `where`."""
+        entries = self._entries(folder)
+        wholes = [path for path in entries if is_zarr(path) or path.suffix in _WHOLE[1:] or _is_tenx(path)]
+        if (samples := _mtx_samples(entries, where)) and wholes:
+            warnings.warn(
+                f"Of {where}, the mtx files are read, and not {listed(path.name for path in wholes)}. To "
+                "read those, name them as inputs.",
+                stacklevel=2,
+            )
+        samples = samples or [_whole(path, where) for path in wholes] or self._below(folder, _MAX_DEPTH)
+        samples = samples or [sample for path in filter(is_archive, entries) for sample in self.samples(path)]
+        # Beside any part of an mtx matrix, tables are lists of its cells or features.
+        if not samples and not any(_is_part(path.name) for path in entries):
+            samples = [_whole(path, where) for path in entries if path.is_file() and is_table(path)]
+        if not samples:
+            _one([], "matrix.mtx", where, "")
+        return _without_raw(samples, where)
+
+    def _below(self, folder: Path, depth: int) -> list[Sample]:
+        """Pipelines' matrices in subfolders. An .h5ad file there is as likely someone's result."""
+        samples = []
+        for own in [folder / "outs"] if (folder / "outs").is_dir() else self._entries(folder):
+            if own.is_dir() and not is_zarr(own):
+                entries = self._entries(own)
+                found = _mtx_samples(entries, own) or [
+                    _whole(path, own) for path in entries if _is_tenx(path)
+                ]
+                samples += found or (self._below(own, depth - 1) if depth > 1 else [])
+        return samples
+
+    def _entries(self, folder: Path) -> list[Path]:
+        shown = (path for path in folder.iterdir() if not path.name.startswith("."))
+        return sorted(path for path in shown if path.resolve() not in self.results)
+
+
+def _whole(path: Path, where: Path) -> Sample:
+    return Sample(str(where / Path(path.name.removesuffix(".gz")).stem), [path])
+
+
+def _mtx_samples(entries: list[Path], where: Path, *, only: Path | None = None) -> list[Sample]:
+    files = [path for path in entries if path.is_file()]
     matrices, *lists = (_by_prefix(files, pattern) for pattern in _PARTS.values())
     if only and not (matrices := {key: found for key, found in matrices.items() if only in found}):
         raise ValueError(
@@ -47,28 +114,19 @@ def samples_in(folder: Path, where: Path, *, only: Path | None = None) -> list[S
             )
         parts = [_one(found, part, where, prefix) for found, part in zip(choices, _PARTS, strict=True)]
         samples.append(Sample(str(where / prefix), parts))
-    samples = samples or [Sample(str(where / path.stem), [path]) for path in files if _is_matrix(path)]
-    if not samples:
-        _one([], "matrix.mtx", where, "")
-    # Cell Ranger's raw matrix holds the cells of its filtered one.
-    filtered = {
-        sample.label.replace("filtered_", "raw_") for sample in samples if "filtered_" in sample.label
-    }
-    filtered |= {label.replace("sample_raw_", "raw_") for label in filtered}
-    return [sample for sample in samples if sample.label not in filtered]
+    return samples
 
 
-def unpack(archive: Path, folder: Path) -> None:
-    """Copy an archive's matrices into one folder, with their own folders in their names."""
-    with tarfile.open(archive) as members:
-        for member in members:
-            parts = PurePosixPath(member.name).parts
-            is_wanted = member.name.endswith(_WHOLE) or any(
-                _prefix(member.name, p) is not None for p in _PARTS.values()
-            )
-            if member.isfile() and is_wanted and not parts[-1].startswith("."):
-                with (folder / re.sub(r"[/\\:]", "_", "/".join(parts)).lstrip("._")).open("wb") as copy:
-                    shutil.copyfileobj(members.extractfile(member), copy)  # type: ignore[misc, arg-type]
+def _without_raw(samples: list[Sample], where: Path) -> list[Sample]:
+    """A pipeline's raw matrix holds the cells of its filtered one."""
+    labels = [sample.label.removeprefix(str(where)) for sample in samples]
+    stages = [(_STAGE.sub("", label), _STAGE.findall(label)[-1:]) for label in labels]
+    filtered = {rest for rest, stage in stages if stage == ["filtered"]}
+    return [
+        sample
+        for sample, (rest, stage) in zip(samples, stages, strict=True)
+        if rest not in filtered or stage in ([], ["filtered"])
+    ]
 
 
 def names_of(samples: list[Sample]) -> list[str]:
@@ -109,8 +167,12 @@ def _one(found: list[Path], part: str, where: Path, prefix: str) -> Path:
     return found[0]
 
 
-def _is_matrix(path: Path) -> bool:
+def _is_part(name: str) -> bool:
+    return ".mtx" in name or any(_prefix(name, pattern) is not None for pattern in _PARTS.values())
+
+
+def _is_tenx(path: Path) -> bool:
     if path.suffix != ".h5":
-        return path.suffix in _WHOLE
+        return False
     with h5py.File(path) as file:  # Cell Ranger also writes molecule_info.h5.
         return is_tenx(file)

@@ -1,10 +1,10 @@
 """The command's arguments. Nothing heavy is imported here, so that `--help` is instant."""
 
 import argparse
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import networkvi
 from networkvi._modalities import MODALITIES
@@ -55,6 +55,15 @@ class Options:
     seed: int = 0
     devices: int = 1
     debug: bool = False
+
+    def with_columns(self, renamed: Mapping[str, str]) -> Self:
+        """These options, once some `obs` columns have new names."""
+        new: dict[str, Any] = {}
+        for name in ("batch_key", "groupby", "sample_key", "within", "interaction", "proportions"):
+            new[name] = renamed.get(key := getattr(self, name), key)
+        for name in ("covariates", "categorical_covariates", "report_obs"):
+            new[name] = (keys := getattr(self, name)) and [renamed.get(key, key) for key in keys]
+        return replace(self, **new)
 
     @property
     def inputs(self) -> list[Path]:
@@ -143,7 +152,7 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
         type=Path,
         nargs="+",
         metavar="INPUT",
-        help=".h5ad, .h5mu, zarr, 10x .h5, .loom, .csv, .tsv, or a folder or .tar.gz; several are batches",
+        help=".h5ad, .h5mu, zarr, 10x .h5, .loom, a table, or a folder or archive; several are batches",
     )
     add(
         "--devices", type=_whole(1), metavar="N", help="GPUs, or else CPU processes, to train on (default: 1)"

@@ -8,6 +8,7 @@ from networkvi._files import atomic_path
 from networkvi.cli import _output
 from networkvi.cli._folder import Folder
 from networkvi.cli._results import LATENT, UMAP, write_table
+from networkvi.data import stored_bytes
 from networkvi.model import NETWORKVI
 from networkvi.programs import TooLittle
 
@@ -22,7 +23,7 @@ def write_programs(model: NETWORKVI, folder: Folder) -> AnnData | None:
         warnings.warn(f"No programs were sought. {error.cause}", stacklevel=1)
         return None
     programs.obsm.update({key: model.adata.obsm[key] for key in (LATENT, UMAP)})
-    with atomic_path(folder.staged(_output.PROGRAMS)) as scratch:
+    with atomic_path(folder.staged(_output.PROGRAMS), stored_bytes(programs)) as scratch:
         programs.write_h5ad(scratch)
     write_table(programs.var.reset_index(), folder.staged(_output.PROGRAM_TABLE))
     return programs

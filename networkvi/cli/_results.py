@@ -15,8 +15,7 @@ from mudata import MuData
 
 from networkvi._files import atomic_path
 from networkvi.cli._input import Input
-from networkvi.cli._options import CLUSTER
-from networkvi.data import Cells
+from networkvi.data import Cells, stored_bytes
 from networkvi.explain import GeneSets
 from networkvi.infer import Reading, activities
 from networkvi.model import NETWORKVI, parts_of
@@ -68,8 +67,9 @@ def write_gene_sets(sets: Mapping[str, GeneSets], path: Path) -> None:
 def _write_scores(cells: Cells, first: AnnData, chunks: Iterable[np.ndarray], path: Path) -> None:
     """An .h5ad file with the `var` and `uns` of `first`, and the latent space and its map."""
     obsm, start = {key: cells.data.obsm[key] for key in (LATENT, UMAP)}, 0
-    with atomic_path(path) as scratch:
-        AnnData(None, cells.obs, first.var, first.uns, obsm=obsm).write_h5ad(scratch)
+    shell = AnnData(None, cells.obs, first.var, first.uns, obsm=obsm)
+    with atomic_path(path, stored_bytes(shell) + 4 * len(cells) * first.n_vars) as scratch:
+        shell.write_h5ad(scratch)
         with h5py.File(scratch, "r+") as file:
             file.pop("X", None)
             values = file.create_dataset("X", (len(cells), first.n_vars), np.float32)
@@ -82,7 +82,7 @@ def _write_scores(cells: Cells, first: AnnData, chunks: Iterable[np.ndarray], pa
 def write_annotated(source: Input, path: Path) -> None:
     """All that the input holds, with the run's annotations."""
     data, store = source.data, source.store
-    with atomic_path(path) as scratch:
+    with atomic_path(path, source.n_bytes()) as scratch:
         if store is None:
             (data.write_h5mu if isinstance(data, MuData) else data.write_h5ad)(scratch)
             return
@@ -106,8 +106,7 @@ def _annotate(file: h5py.File, data: AnnData | MuData) -> None:
     obs = read_elem(file["obs"])
     # A MuData that is built from its modalities may order its cells otherwise than the file.
     rows = np.arange(len(obs)) if obs.index.equals(data.obs_names) else data.obs_names.get_indexer(obs.index)
-    if CLUSTER in data.obs:
-        write_elem(file, "obs", data.obs.iloc[rows])
+    write_elem(file, "obs", data.obs.iloc[rows])
     if "obsm" not in file:
         write_elem(file, "obsm", {})
     for key in (LATENT, UMAP):

@@ -10,6 +10,7 @@ import scvi
 from anndata import AnnData
 from mudata import MuData
 
+from networkvi._messages import listed
 from networkvi.cli import _map, _output
 from networkvi.cli._design import design_options, needs_clusters, read_gene_sets
 from networkvi.cli._folder import Folder, claim
@@ -39,10 +40,12 @@ def run(options: Options, warned: list[str]) -> None:
         # What anndata reads, it must write back, and it reads pandas' nullable strings.
         stack.enter_context(anndata.settings.override(allow_write_nullable_strings=True))
         source = open_input(options, stack)
+        options = options.with_columns(source.renamed)
         if source.store is not None:
             logger.info("Streaming the counts from %s.", options.input)
         if source.sample_key and options.batch_key is None:
-            logger.info("Each sample is a batch, named in obs[%r].", source.sample_key)
+            samples = listed(source.data.obs[source.sample_key].unique())
+            logger.info("Each sample is a batch, named in obs[%r]: %s.", source.sample_key, samples)
             options = replace(options, batch_key=source.sample_key)
         model, digest = prepare(source.data, options)
         gene_sets = read_gene_sets(model, options)

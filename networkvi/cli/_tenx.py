@@ -43,7 +43,7 @@ def read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
         counts = sp.csr_matrix(scipy.io.mmread(matrix))
     except ValueError as error:
         raise ValueError(f"{matrix.name} is damaged, or gzipped without .gz in its name ({error})") from None
-    is_parse = ".csv" in barcodes.suffixes
+    is_parse = ".csv" in barcodes.name.lower()
     cells, rows = map(_table if is_parse else _rows, (barcodes, features))
     # A square matrix goes by its maker: Parse and kb write cells as rows, and Cell Ranger as columns.
     by_maker = is_parse or ".txt" in barcodes.suffixes
@@ -56,8 +56,9 @@ def read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
                 "come from one run, and have no header."
             )
     if is_parse:
-        names = rows.get("gene_name", rows.iloc[:, 0]).mask(lambda name: name == "", rows.iloc[:, 0])
-        obs = cells.iloc[:, 1:].set_axis(list(cells.iloc[:, 0]))
+        ids, wells = rows[_column(rows, "geneid")], _column(cells, "bcwells")
+        names = rows[_column(rows, "genename")].mask(lambda name: name == "", ids)
+        obs = cells.drop(columns=wells).set_axis(list(cells[wells]))
         return _by_type(AnnData(counts, obs, rows.set_axis(list(names))))
     if ".bed" in features.suffixes and 2 in rows:
         var = pd.DataFrame({"feature_types": "Peaks"}, index=list(rows[0] + ":" + rows[1] + "-" + rows[2]))
@@ -76,7 +77,17 @@ def read_mtx(matrix: Path, barcodes: Path, features: Path) -> Data:
 
 
 def _table(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, dtype=str, na_filter=False)
+    """One of Parse's lists, without blank rows or columns."""
+    table = pd.read_csv(path, dtype=str, na_filter=False, skipinitialspace=True).rename(columns=str.strip)
+    if table.shape[1] == 1 and re.search("[;\t]", table.columns[0]):
+        raise ValueError(f"{path.name} starts with {table.columns[0]!r}: separate its columns with commas.")
+    is_filled = table != ""
+    return table.loc[is_filled.any(axis=1), is_filled.any() | ~table.columns.str.startswith("Unnamed: ")]
+
+
+def _column(table: pd.DataFrame, key: str) -> str:
+    """The column of this name in any case and punctuation, or else the first."""
+    return next((name for name in table if re.sub(r"[\W_]", "", name).lower() == key), table.columns[0])
 
 
 def _rows(path: Path) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from networkvi.data._obs import categorical, label, obs_column, rows_of
 from networkvi.data._padding import padded
 from networkvi.data._register import Registration, extend, measured_cells, register
 from networkvi.data._registry import registered_as, registration_of, set_up
+from networkvi.data._size import stored_bytes
 from networkvi.data._stamp import Stamp
 from networkvi.data._tables import Data, Table, find_tables, has_layer, named, recognise
 from networkvi.data._thinning import ThinnedCells

@@ -130,6 +130,6 @@ def test_the_manifest_and_the_summary_hold_the_run(run, arguments, out, capsys, 
     assert manifest["files"] == {name: hashlib.sha256(data).hexdigest() for name, data in results.items()}
 
     # A run that is ended while it writes leaves the earlier one whole.
-    monkeypatch.setattr(_run, "write_table", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(_run, "write_study", lambda *_: signal.raise_signal(signal.SIGTERM))
     assert run(*arguments, "--seed", 7, "--groupby", "donor") == 143
     assert content(out) == files

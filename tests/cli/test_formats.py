@@ -1,5 +1,8 @@
 """Files of other tools, and several at once. Most are taken as far as the untrained model."""
 
+import errno
+import gzip
+import shutil
 import tarfile
 from contextlib import ExitStack
 
@@ -17,6 +20,8 @@ from networkvi import NETWORKVI, datasets
 from networkvi.cli._input import open_input
 from networkvi.cli._options import parse
 from networkvi.cli._prepare import prepare
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(names of cells|read transposed)")
 
 COUNTS = np.arange(12).reshape(3, 4)
 CELLS, GENES = ["AA-1", "CC-1", "NA"], ["CD4", "LYZ", "MX1", "ISG15"]
@@ -79,14 +84,110 @@ def test_text_tables_and_loom(tmp_path):
         file["matrix"], file["layers/spliced"] = COUNTS.T, 0 * COUNTS.T
         file["row_attrs/Gene"], file["col_attrs/CellID"] = np.array(GENES, "S"), np.array(CELLS, "S")
     assert_read(tmp_path / "a.loom")
+    with h5py.File(tmp_path / "a.loom", "r+") as file:  # as anndata writes it
+        file.move("row_attrs/Gene", "row_attrs/var_names")
+        file.move("col_attrs/CellID", "col_attrs/obs_names")
+    assert_read(tmp_path / "a.loom")
+    FRAME.to_excel(tmp_path / "a.xlsx")
+    assert_read(tmp_path / "a.xlsx")
+    listed = FRAME[:2].T.stack().rename_axis(["gene", "cell"]).rename("count")
+    listed[listed > 0].to_csv(tmp_path / "umi_tools.tsv.gz", sep="\t")
+    assert read(tmp_path / "umi_tools.tsv.gz").data.to_df().to_dict() == FRAME[:2].to_dict()
+    for comments, corner in (("", "Gene Symbol"), ("####\n# By a tool\n", "gene"), ("# Note\n", "#gene")):
+        (tmp_path / "a.txt").write_text(comments + FRAME.T.to_csv(sep="\t", index_label=corner))
+        assert_read(tmp_path / "a.txt")
     FRAME.to_csv(tmp_path / "a.csv", lineterminator=",\n")
     assert_read(tmp_path / "a.csv")
-    FRAME.assign(Total=COUNTS.sum(1)).to_csv(tmp_path / "a.csv")
-    with pytest.raises(ValueError, match="'Total' is the total of the others"):
-        read(tmp_path / "a.csv")
-    FRAME.to_csv(tmp_path / "a.csv", sep=";")
-    with pytest.raises(ValueError, match="separated by commas"):
-        read(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (FRAME.assign(Total=COUNTS.sum(1)).to_csv(sep=" ", index_label="cell"), "'Total' is the total"),
+        (FRAME.to_csv(sep=";"), "separated by commas"),
+        ("CD4 0 1 0\nLYZ 2 0 5\n", "counts in its first row"),
+        ("gene Length a\nCD4 3000 1\nLYZ 1500 0\n", "'Length' holds no counts"),
+        ("gene name a b\nCD4 0 1\nLYZ 2 0\n", "'b', is empty. Quote names"),
+    ],
+    ids=["total", "semicolons", "no header", "lengths", "space in a name"],
+)
+def test_a_table_that_would_be_misread_is_refused(tmp_path, text, cause):
+    (tmp_path / "a.txt").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path / "a.txt")
+
+
+def test_parses_lists_are_read_by_their_headers(tmp_path):
+    write_mtx(tmp_path, ("DGE.mtx", "cell_metadata.csv", "all_genes.csv"), COUNTS)
+    (tmp_path / "all_genes.csv").write_text("Gene ID, Gene Name,\n" + "".join(f"E, {g},\n" for g in GENES))
+    (cells := tmp_path / "cell_metadata.csv").write_text("well,bc_wells\n,\nx," + "\nx,".join(CELLS))
+    assert_read(tmp_path)
+    cells.write_text(cells.read_text().replace(",", ";"))
+    with pytest.raises(ValueError, match="separate its columns with commas"):
+        read(tmp_path)
+
+
+def test_samples_in_subfolders_and_in_nested_archives(tmp_path):
+    def assert_both(path):
+        data = read(path).data
+        assert list(data.obs["sample"]) == [*"aaabbb"]
+        assert_array_equal(data.X.toarray(), np.r_[COUNTS, 2 * COUNTS])
+
+    for folder in (folders := ("packed", "tables", "zipped")):
+        (tmp_path / folder).mkdir()
+    for name, counts in (("a", COUNTS), ("b", 2 * COUNTS)):
+        outs = write_mtx(tmp_path / "runs" / name / "outs/filtered_feature_bc_matrix", counts=counts.T)
+        write_mtx(outs.with_name("raw_feature_bc_matrix"))
+        write_mtx(tmp_path / "runs" / name / "scratch")
+        shutil.make_archive(tmp_path / "packed" / name, "gztar" if name == "a" else "zip", outs.parent)
+        pd.DataFrame(counts, CELLS, GENES).to_csv(tmp_path / "tables" / f"{name}.csv.gz")
+        anndata.AnnData(sp.csr_matrix(counts), FRAME[[]], FRAME.T[[]]).write(whole := tmp_path / "x.h5ad")
+        (tmp_path / "zipped" / f"{name}.h5ad.gz").write_bytes(gzip.compress(whole.read_bytes()))
+    with pytest.warns(UserWarning, match="'a' and 'b' share 3 names of cells"):
+        assert_both(tmp_path / "runs")
+    for folder in folders:
+        assert_both(tmp_path / folder)
+        assert_both(shutil.make_archive(tmp_path / folder, "tar", tmp_path / folder))
+    write_mtx(tmp_path / "parse/DGE_filtered")
+    write_mtx(tmp_path / "parse/DGE_unfiltered")
+    assert_read(tmp_path / "parse")
+
+
+def test_a_folders_other_files_are_named_and_results_are_no_samples(tmp_path):
+    for name in ("in.h5ad", "annotated.h5ad"):
+        anndata.AnnData(FRAME).write_h5ad(tmp_path / name)
+    assert_read(tmp_path, "--out", tmp_path)
+    with pytest.warns(UserWarning, match="mtx files are read, and not 'annotated.h5ad', 'in.h5ad'"):
+        assert_read(write_mtx(tmp_path))
+
+
+def test_a_full_temporary_folder_is_not_taken_for_damage(tmp_path, monkeypatch):
+    def fill(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    archive = shutil.make_archive(tmp_path / "a", "zip", write_mtx(tmp_path / "a"))
+    monkeypatch.setattr(shutil, "copyfileobj", fill)
+    with pytest.raises(OSError, match="Cannot unpack .*make room.*TMPDIR"):
+        read(archive)
+
+
+def test_joined_samples_make_no_zeros_of_genes_that_they_lack(tmp_path):
+    for name, columns in (("a", slice(0, 3)), ("b", slice(1, 4))):
+        adata = anndata.AnnData(FRAME.iloc[:, columns] + 0.5, obsm={"adt": FRAME.iloc[:, columns]})
+        adata.raw = anndata.AnnData(FRAME.iloc[:, columns])
+        adata.write_h5ad(tmp_path / f"{name}.h5ad")
+    with pytest.warns(UserWarning, match="share 2 of their 4 rna features"):
+        data = read(tmp_path, "--protein-key", "adt").data
+    assert list(data.raw.var_names) == GENES[1:3]
+    assert_array_equal(data.raw.X, np.tile(COUNTS[:, 1:3], (2, 1)))
+    assert_array_equal(data.obsm["adt"][GENES], np.r_[COUNTS * [1, 1, 1, 0], COUNTS * [0, 1, 1, 1]])
+
+
+def test_the_parts_of_a_mudata_that_share_their_features_are_samples(tmp_path):
+    parts = {"x": anndata.AnnData(FRAME[:1]), "y": anndata.AnnData(FRAME[1:])}
+    MuData(parts, axis=1).write(tmp_path / "a.h5mu")
+    data = read(tmp_path / "a.h5mu").data
+    assert list(data.obs["sample"]) == [*"xyy"] and (data.X == COUNTS).all()
 
 
 def test_a_transposed_file_names_the_flag_that_reads_it(tmp_path):
@@ -131,17 +232,23 @@ def test_samples_run_as_batches(run, adata, gmt, out, tmp_path):
 @pytest.mark.parametrize(("is_old", "stream"), [(False, []), (False, ["--stream"]), (True, ["--stream"])])
 def test_a_converted_file_with_counts_in_raw_runs(run, adata, gmt, out, tmp_path, capsys, is_old, stream):
     adata.var["feature_type"] = ["snRNA", *["protein_coding"] * 119]
+    adata.obs["state/day"] = adata.obs.pop("state")
     adata.raw, counts = adata.copy(), adata.X
     adata = anndata.AnnData(counts.log1p()[:, :50], adata.obs, adata.var[:50], raw=adata.raw)
+    adata.obsm["own"] = adata.obs[["donor"]]
     adata.write_h5ad(path := tmp_path / "in.h5ad")
     with h5py.File(path, "r+") as file:  # as SeuratDisk writes it
+        file["obsm/own"].move("_index", "cell")
+        file["obsm/own"].move("donor", "_index")
+        file["obsm/own"].attrs.update({"_index": "cell", "column-order": ["_index"]})
         del file["raw/var"]
         file["raw/var/_index"] = np.array(adata.raw.var_names, dtype=h5py.string_dtype())
         if is_old:
             file.attrs.clear()
-    assert run(path, *stream, "--groupby", "state", "--prior", gmt) == 0
+    assert run(path, *stream, "--groupby", "state/day", "--prior", gmt) == 0
     assert "those of adata.raw are used" in capsys.readouterr().out
     annotated = anndata.read_h5ad(out / "annotated.h5ad")
+    assert list(annotated.obs["state_day"]) == list(adata.obs["state/day"])
     assert annotated.raw.var["networkvi_feature"].sum() == 120 and (counts != annotated.raw.X).nnz == 0
     latent = NETWORKVI.load(out / "model", annotated).get_latent_representation()
     assert_allclose(annotated.obsm["X_networkvi"], latent, atol=1e-5)

@@ -1,3 +1,4 @@
+import errno
 import os
 import re
 import subprocess
@@ -15,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from networkvi import NETWORKVI
 from networkvi.cli import _map, _results, main
+from networkvi.data import stored_bytes
 
 
 def saved(data, path):
@@ -105,6 +107,25 @@ def test_every_store_keeps_its_content_and_gains_the_results(run, adata, gmt, ou
     if is_mosaic:
         unmeasured = anndata.read_h5ad(out / "terms_protein.h5ad").to_df().isna().all(axis=1)
         assert set(unmeasured.index[unmeasured]) == set(adata.obs_names[:40])
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.h5mu"])
+def test_the_room_that_is_asked_for_holds_the_file(adata, tmp_path, name):
+    adata = anndata.concat([adata] * 100, index_unique="-")
+    adata.raw, adata.layers["dense"], adata.obsm["own"] = adata.copy(), adata.X.toarray(), adata.obs.copy()
+    data = adata if name == "a.h5ad" else MuData({"rna": adata})
+    assert 1 < stored_bytes(data) / saved(data, tmp_path / name).stat().st_size < 1.3
+
+
+def test_a_full_disk_is_found_before_hdf5_meets_it(run, adata, gmt, tmp_path, monkeypatch, capsys):
+    def reserve(*_):
+        raise OSError(errno.EDQUOT, "quota")
+
+    path = saved(adata, tmp_path / "in.h5ad")
+    monkeypatch.setattr(os, "posix_fallocate", reserve, raising=False)
+    monkeypatch.setattr(AnnData, "write_h5ad", None)
+    assert run(path, "--groupby", "state", "--prior", gmt) == 1
+    assert re.search(r"Cannot write .*\.h5ad .*quota.*make room there for 0.\d MiB", capsys.readouterr().err)
 
 
 def test_proteins_in_obsm_and_fractions(run, adata, gmt, out, tmp_path):

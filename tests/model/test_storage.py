@@ -1,5 +1,7 @@
+import multiprocessing
 import os
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -135,14 +137,26 @@ def test_an_earlier_models_data_do_not_load_with_a_new_one(rna_model, trimodal_m
     assert NETWORKVI.load(tmp_path).adata.n_obs == 300 and (tmp_path / "adata.h5ad").exists()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.parametrize("name", ["model.pt", "adata.h5ad"])
 def test_a_full_disk_names_the_file_and_the_cause(rna_model, tmp_path, name):
-    resource = pytest.importorskip("resource")
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, before[1]))
-    try:
-        with pytest.raises(OSError, match=f"Cannot write .*{name} .File too large.: make room"):
+    import resource
+
+    def save():
+        # The limit holds for every file of a process, so this one must write neither bytecode nor output.
+        sys.dont_write_bytecode = True
+        os.dup2(sink := os.open(os.devnull, os.O_WRONLY), 1)
+        os.dup2(sink, 2)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        try:
             rna_model.save(tmp_path, save_anndata=name != "model.pt")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        except OSError as error:
+            sender.send(str(error))
+        os._exit(0)
+
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    (child := multiprocessing.get_context("fork").Process(target=save, daemon=True)).start()
+    child.join(120)
+    assert child.exitcode == 0 and receiver.poll()
+    assert f"Cannot write {tmp_path / name} (File too large): make room" in receiver.recv()
     assert not os.listdir(tmp_path)
