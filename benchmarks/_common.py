@@ -84,11 +84,11 @@ def prior_options(name: str) -> dict:
     }
 
 
-def ours(name: str, data: ad.AnnData | md.MuData, **options: object):
+def ours(name: str, data: ad.AnnData | md.MuData, labels: dict | None = None, **options: object):
     import networkvi as nvi
 
     setup = nvi.NETWORKVI.setup_mudata if isinstance(data, md.MuData) else nvi.NETWORKVI.setup_anndata
-    setup(data, batch_key=BATCH_KEYS[name])
+    setup(data, batch_key=BATCH_KEYS[name], **labels or {})
     return nvi.NETWORKVI(data, **(prior_options(name) | options))
 
 

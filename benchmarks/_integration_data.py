@@ -1,5 +1,7 @@
 """The cells of the integration benchmark. Every method gets the same cells and features."""
 
+from functools import cache
+
 import anndata as ad
 import mudata as md
 import numpy as np
@@ -12,7 +14,15 @@ UNLABELLED = "unlabelled"
 
 
 def cells(name: str) -> ad.AnnData | md.MuData:
-    """One data set, with its classes in `obs["cell_type"]`."""
+    """One data set, with its classes in `obs["cell_type"]`, and a random tenth of them in `"few_labels"`."""
+    data = _read(name).copy()
+    is_known = np.random.default_rng(0).permutation(data.n_obs) < data.n_obs // 10
+    data.obs["few_labels"] = np.where(is_known, data.obs["cell_type"].astype(str), UNLABELLED)
+    return data
+
+
+@cache
+def _read(name: str) -> ad.AnnData | md.MuData:
     if name == "studies":
         return two_studies()
     if name == "media":
@@ -46,20 +56,20 @@ def two_studies() -> ad.AnnData:
     return data
 
 
-def few_labels(data: ad.AnnData | md.MuData) -> np.ndarray:
-    """The types of a random tenth of the cells, the same for every method and seed."""
-    is_known = np.random.default_rng(0).permutation(data.n_obs) < data.n_obs // 10
-    return np.where(is_known, data.obs["cell_type"].astype(str), UNLABELLED)
-
-
-def held_out(name: str) -> tuple[ad.AnnData, ad.AnnData]:
+def held_out(name: str) -> tuple[ad.AnnData | md.MuData, ad.AnnData | md.MuData]:
     """A reference, and a query from another batch with types that the reference lacks."""
+    data = cells(name if name in ("kang", "liu") else "studies")
+    kind = data.obs["cell_type"].astype(str)
     if name == "kang":
-        data = cells(name)
-        is_query = data.obs["condition"] == "stimulated"
-        in_reference = ~is_query & ~data.obs["cell_type"].isin(["NK", "CD16 Mono", "B", "B Activated"])
+        is_query, lacks = (
+            data.obs["condition"] == "stimulated",
+            kind.isin(["NK", "CD16 Mono", "B", "B Activated"]),
+        )
+    elif name == "liu":
+        is_query, lacks = data.obs["batch"] == data.obs["batch"].cat.categories[-1], kind.str.startswith("NK")
     else:
-        data = cells("studies")
-        is_query = data.obs["batch"] == {"wang": "cite_pbmc_wang2020", "10x": "cite_pbmc10k"}[name]
-        in_reference = ~is_query
-    return data[in_reference].copy(), data[is_query].copy()
+        is_query, lacks = (
+            data.obs["batch"] == {"wang": "cite_pbmc_wang2020", "10x": "cite_pbmc10k"}[name],
+            False,
+        )
+    return data[~(is_query | lacks)].copy(), data[is_query].copy()

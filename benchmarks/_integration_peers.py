@@ -1,35 +1,29 @@
-"""The peers of the integration benchmark, each at its own defaults and trained to its own end.
-
-Trained models are kept in `NETWORKVI_BENCHMARK_CACHE`, by default a folder in the user's cache.
-"""
-
-import json
-import os
-import time
-from pathlib import Path
+"""The peers of the integration benchmark, each at its own defaults and trained to its own end."""
 
 import anndata as ad
 import numpy as np
-import pooch
 import scanpy as sc
-from _common import BATCH_KEYS, peer, prepare
-from _integration_data import cells
+import torch
+from _common import BATCH_KEYS, peer
+from _integration_cache import trained
+from _integration_data import UNLABELLED, cells
 
-CACHE = Path(os.environ.get("NETWORKVI_BENCHMARK_CACHE") or pooch.os_cache("networkvi-benchmarks"))
+from networkvi.infer import Embedding
+from networkvi.infer._correction import fit_correction
 
 
 def trained_peer(name: str):
-    """scVI, totalVI or MultiVI on this data set, and the CPU seconds and epochs that it took."""
-    prepare(0, 1)
-    model, folder = peer(name, cells(name)), CACHE / "peers" / name
-    if not (folder / "cost.json").exists():
-        start = time.process_time()
-        model.train(enable_progress_bar=False)
-        cost = {"seconds": time.process_time() - start, "epochs": len(model.history["elbo_train"])}
-        model.save(str(folder), overwrite=True)
-        np.save(folder / "latent.npy", model.get_latent_representation())
-        (folder / "cost.json").write_text(json.dumps(cost))
-    return type(model).load(str(folder), model.adata), json.loads((folder / "cost.json").read_text())
+    """scVI, totalVI or MultiVI on this data set, and what it cost."""
+    return trained(f"peers/{name}", peer(name, cells(name)))
+
+
+def scanvi(name: str, *, as_tutorial: bool):
+    """scANVI, started from the trained scVI, with its defaults or with the options of its tutorial."""
+    import scvi
+
+    model = scvi.model.SCANVI.from_scvi_model(trained_peer(name)[0], UNLABELLED, labels_key="few_labels")
+    options = {"max_epochs": 20, "n_samples_per_label": 100} if as_tutorial else {}
+    return trained(f"peers/{name}-scanvi{'-tutorial' * as_tutorial}", model, **options)[0]
 
 
 def components(data, *, all_modalities: bool = False) -> np.ndarray:
@@ -50,3 +44,19 @@ def harmony(name: str, data, embedding: np.ndarray, seed: int) -> np.ndarray:
 
     options = {"verbose": False, "random_state": seed, "ncores": 1}
     return np.asarray(harmonypy.run_harmony(embedding, data.obs, BATCH_KEYS[name], **options).Z_corr)
+
+
+def with_our_steps(name: str, model) -> np.ndarray:
+    """The cells of scVI in the geometry of its decoded values, and with our shifts of each batch."""
+    counts, batch = model.adata.X.toarray(), model.adata.obs[BATCH_KEYS[name]].astype("category")
+    depth = np.median(counts.sum(1))
+    hidden = torch.from_numpy(model.get_latent_representation())
+    codes, decoded = torch.tensor(batch.cat.codes.to_numpy(np.int64)), 0
+    for code in range(n_batches := len(batch.cat.categories)):
+        with torch.no_grad():
+            found = model.module.generative(hidden, 0 * hidden[:, :1], torch.full((len(hidden), 1), code))
+        decoded += np.log1p(found["px"].scale.numpy() * depth) / n_batches
+    observed = np.log1p(counts / counts.sum(1, keepdims=True).clip(min=1) * depth)
+    points = sc.pp.pca(decoded / (observed.std(0) + 0.02), 20, random_state=0)
+    points = torch.tensor(points * points.std(0) ** -0.3, dtype=torch.float32)
+    return Embedding({}, fit_correction(points, codes, n_batches, 1.0))(points, codes).numpy()

@@ -28,7 +28,7 @@ def attribute_shift(fitted: Fitted, cells: Cells, design: Design, by: str) -> pd
         if side.sum() < MIN_CELLS:
             raise ValueError(design.too_small([design.describe(group)], {group}))
 
-    embedding, chunks = Embedding(fitted), []
+    embedding, chunks = Embedding.of(fitted), []
     with torch.no_grad():
         for batch in fitted.minibatches(cells, strata.positions):
             found = fitted.module.inference(batch)
@@ -62,7 +62,7 @@ class Attribution:
     """Sums, over pairs of cells, each part's share in their distance along `direction`."""
 
     def __init__(self, fitted: Fitted, paths: Mapping[str, Paths], direction: np.ndarray, by: str) -> None:
-        self.module, self.embedding, self.paths, self.by = fitted.module, Embedding(fitted), paths, by
+        self.module, self.embedding, self.paths, self.by = fitted.module, Embedding.of(fitted), paths, by
         self.direction = torch.as_tensor(direction, dtype=torch.float32, device=self.module.device)
         self._sums: dict[tuple[str, str], np.ndarray] = {}
 

@@ -59,7 +59,7 @@ class Response:
     def __init__(self, fitted: Fitted, paths: Paths, batch: Minibatch, run: Pass, op: ScalarOp) -> None:
         self.module, self.paths, self.run, self.op = fitted.module, paths, run, op
         self.posterior, self.sums = self.module.inference(batch), paths.sums(run)
-        self._embedding, self._batch = Embedding(fitted), batch.codes[:, 0]
+        self._embedding, self._batch = Embedding.of(fitted), batch.codes[:, 0]
         self.places = self._embedding(self.posterior["qzm"], self._batch)
         self._part = batch.measured[paths.wiring.modality]
         self._steps = self._input_steps(self._part)

@@ -1,7 +1,7 @@
 """The space that users see: a stored function of a cell's latent place and its batch."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -16,10 +16,14 @@ _GATHERED = 1024  # Cells whose shifts are held at once.
 class Embedding:
     """Maps `z` to the embedding, with gradients. A model without one, as in format 1, keeps `z`."""
 
-    def __init__(self, fitted: Fitted) -> None:
-        self.geometry, self.correction = (
-            tensors(fitted.extras.get(name, {}), fitted.module.device) for name in (GEOMETRY, CORRECTION)
-        )
+    def __init__(
+        self, geometry: Mapping[str, Any], correction: Mapping[str, Any], device: torch.device | str = "cpu"
+    ) -> None:
+        self.geometry, self.correction = tensors(geometry, device), tensors(correction, device)
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Self:
+        return cls(fitted.extras.get(GEOMETRY, {}), fitted.extras.get(CORRECTION, {}), fitted.module.device)
 
     def __call__(self, z: Tensor, batch: Tensor) -> Tensor:
         """The places of cells with these latent values and batch codes, `(n_cells, n_latent)`."""

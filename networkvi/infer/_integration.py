@@ -75,5 +75,5 @@ def _with_embedding(fitted: Fitted, cells: Cells, strength: float) -> Fitted:
 
 
 def _uncorrected(fitted: Fitted, cells: Cells, positions: np.ndarray) -> Tensor:
-    embedding, batches = Embedding(fitted), fitted.minibatches(cells, positions)
+    embedding, batches = Embedding.of(fitted), fitted.minibatches(cells, positions)
     return torch.cat([embedding.uncorrected(fitted.module.inference(b)["qzm"]).cpu() for b in batches])

@@ -27,7 +27,7 @@ def places(
     fitted: Fitted, batches: Iterable[Minibatch], modality: str | None = None, *, sample: bool = False
 ) -> np.ndarray:
     """The embedding of each cell's posterior mean, or of a draw, `(n_cells, n_latent)`."""
-    embedding, chunks = Embedding(fitted), []
+    embedding, chunks = Embedding.of(fitted), []
     for batch in batches:
         z, variance = _moments(fitted, batch, modality)
         if sample:

@@ -59,7 +59,7 @@ def misfits(fitted: Fitted, batches: Iterable[Minibatch]) -> np.ndarray:
 @torch.no_grad()
 def _residuals(fitted: Fitted, batches: Iterable[Minibatch]) -> Iterator[tuple[np.ndarray, ...]]:
     """For each minibatch, which cells have gene counts; and those cells' places and residuals."""
-    embedding, module = Embedding(fitted), fitted.module
+    embedding, module = Embedding.of(fitted), fitted.module
     name = next((name for name, decoder in module.decoders.items() if hasattr(decoder, "residuals")), "")
     for batch in batches:
         has = np.zeros(batch.n_cells, dtype=bool)

@@ -72,7 +72,7 @@ def test_term_parts_match_integrated_gradients_by_brute_force(model, adata):
     path = (nodes[:, :1] + steps * nodes.diff()).requires_grad_()
     free = programs[:1] + steps[:, None] * programs.diff(dim=0)
     z = encoder.posterior(encoder.read_out(path, free, batch.codes[[0] * 2000], batch.values[[0] * 2000]))[0]
-    seen = Embedding(model._fitted)(z, batch.codes[[0] * 2000, 0])
+    seen = Embedding.of(model._fitted)(z, batch.codes[[0] * 2000, 0])
     direction = torch.nn.functional.normalize(seen[-1] - seen[0], dim=0).detach()
     expected = torch.autograd.grad((seen @ direction).sum(), path)[0].mean(1) * nodes.diff()[:, 0]
     table = model.attribute_shift("condition", "treated", adata=data).set_index("id")

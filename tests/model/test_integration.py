@@ -87,9 +87,7 @@ def test_training_keeps_the_setting_that_it_was_given(toy):
 
 
 def corrected(stored, points, batch):
-    embedding = Embedding.__new__(Embedding)
-    embedding.geometry, embedding.correction = {}, {k: torch.as_tensor(v) for k, v in stored.items()}
-    return embedding(points, batch).numpy()
+    return Embedding({}, stored)(points, batch).numpy()
 
 
 def test_a_planted_shift_goes_and_a_difference_in_kinds_stays():
