@@ -9,7 +9,7 @@ import anndata
 import mudata
 
 from networkvi._files import atomic_path, checksum
-from networkvi.data import Cells, Data
+from networkvi.data import Cells, Data, stored_bytes
 from networkvi.infer import Folder, Manager, Stored, model_path, read_model, write_model
 from networkvi.model._core import Core
 from networkvi.train import is_later_rank
@@ -51,14 +51,16 @@ class StorageMixin(Core):
             raise ValueError("The data are on disk already: leave out save_anndata, and pass them to load.")
         # An earlier model's data may be the user's only copy, so they stay, and `load` passes them over.
         other = {checksum(file) for file in files if _is_saved_with(file, path)}
-        with nullcontext() if data_path is None else atomic_path(data_path) as scratch:
+        own = {}
+        writing = nullcontext() if data_path is None else atomic_path(data_path, stored_bytes(self.adata))
+        with writing as scratch:
             if scratch is not None:
                 # A copy, because writing turns text columns into categories.
                 self.adata.copy().write(scratch)
-                other -= {checksum(scratch)} if other else set()
+                own[scratch.suffix] = checksum(scratch)
             splits = {name: getattr(self, name) for name in _SPLITS}
             attributes = {name: getattr(self, name) for name in ("registry_", "is_trained_", "init_params_")}
-            attributes["other_data"] = sorted(other)
+            attributes |= {"own_data": own, "other_data": sorted(other - set(own.values()))}
             write_model(Stored(self._fitted, self.history_ or {}, splits, attributes), path)
 
     @classmethod
@@ -92,10 +94,17 @@ class StorageMixin(Core):
         skipped = []
         for path, read in zip(_data_files(Path(dir_path), prefix), _READERS, strict=True):
             if adata is None and path.exists():
-                if (other := stored.attributes.get("other_data")) and checksum(path) in other:
+                if (digest := checksum(path)) in stored.attributes.get("other_data", ()):
                     skipped.append(path)
-                else:
-                    adata = read(path)
+                    continue
+                # HDF5 has no checksums of its own. Users may also edit this file, so it is not refused.
+                if stored.attributes.get("own_data", {}).get(path.suffix, digest) != digest:
+                    warnings.warn(
+                        f"{path} has changed since it was saved. Unless you changed it, it is damaged: "
+                        "restore it from a copy, or pass the data as adata.",
+                        stacklevel=2,
+                    )
+                adata = read(path)
         if adata is None and skipped:
             warnings.warn(
                 f"{skipped[0]} was saved with an earlier model, so this one loads without data. To use it "

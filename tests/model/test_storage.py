@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,6 +138,14 @@ def test_an_earlier_models_data_do_not_load_with_a_new_one(rna_model, trimodal_m
     assert NETWORKVI.load(tmp_path).adata.n_obs == 300 and (tmp_path / "adata.h5ad").exists()
 
 
+def test_damage_to_the_saved_counts_is_named(rna_model, tmp_path):
+    rna_model.save(tmp_path, save_anndata=True)
+    content, counts = (tmp_path / "adata.h5ad").read_bytes(), rna_model.adata.X.data[:100].tobytes()
+    (tmp_path / "adata.h5ad").write_bytes(content.replace(counts, bytes(len(counts))))
+    with pytest.warns(UserWarning, match="adata.h5ad has changed since it was saved"):
+        NETWORKVI.load(tmp_path)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.parametrize("name", ["model.pt", "adata.h5ad"])
 def test_a_full_disk_names_the_file_and_the_cause(rna_model, tmp_path, name):
@@ -152,8 +161,10 @@ def test_a_full_disk_names_the_file_and_the_cause(rna_model, tmp_path, name):
             rna_model.save(tmp_path, save_anndata=name != "model.pt")
         except OSError as error:
             sender.send(str(error))
-        os._exit(0)
+        os._exit(h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) - n_open)
 
+    # A file that HDF5 has failed to close would crash the process later.
+    n_open = h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE)
     receiver, sender = multiprocessing.Pipe(duplex=False)
     (child := multiprocessing.get_context("fork").Process(target=save, daemon=True)).start()
     child.join(120)
