@@ -1,7 +1,7 @@
 """Terms as a stream of scores: the model's own, or those of other genes or of another collection."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -98,20 +98,21 @@ def with_every_feature(cells: Cells, modality: str) -> Cells:
 
 
 def with_all_genes(fitted: Fitted, data: Data, prior: Any, gene_table: Any) -> Fitted:
-    """The model, with a prior that is not bundled also wired to the genes that `mask_var` left out."""
-    if fitted.layout.setup.mask_var is None or prior is None:
+    """The model, also wired to the genes that `mask_var` left out, if that takes what is not bundled."""
+    if fitted.layout.setup.mask_var is None or (prior is None and gene_table is None):
         return fitted
     for modality, table in unmasked(data, fitted.layout).items():
-        given, wiring = prior if isinstance(prior, Prior) else prior.get(modality), fitted.wirings[modality]
-        if (
-            record(modality).is_genes
-            and isinstance(given, Prior)
-            and len(table.columns) > len(wiring.features)
-        ):
-            with warnings.catch_warnings(), suppress(ValueError):
-                # These genes may never be asked for, and `_own_prior` says what to do if they are lacking.
-                warnings.simplefilter("ignore")
-                wide = wire(_genes(wiring, table, list(table.names)), modality, given, gene_table=gene_table)
+        given, wiring = prior.get(modality) if isinstance(prior, Mapping) else prior, fitted.wirings[modality]
+        if not record(modality).is_genes or len(table.columns) <= len(wiring.features):
+            continue
+        with warnings.catch_warnings(), suppress(ValueError):
+            # These genes may never be asked for, and `_own_prior` says what to do if they are lacking.
+            warnings.simplefilter("ignore")
+            var = _genes(wiring, table, list(table.names))
+            if given is None and gene_table is not None:
+                given = default_prior({modality: var})
+            if isinstance(given, Prior):
+                wide = wire(var, modality, given, gene_table=gene_table)
                 fitted = fitted.with_extra(_ALL_GENES + modality, wide.to_arrays())
     return fitted
 

@@ -77,6 +77,16 @@ def test_all_genes_finds_a_response_that_the_mask_hid(adata, prior, tmp_path):
     assert_frame_equal(model.differential_terms(*TREATED, adata=data, all_genes=True, prior=prior), table)
 
 
+def test_all_genes_are_named_by_the_gene_table_under_the_bundled_prior(adata):
+    data = adata[:, :12].copy()
+    symbols = "ISG15 MX1 OAS1 OAS2 OAS3 IFIT1 IFIT2 IFIT3 RSAD2 IFITM1 IFITM2 IFITM3".split()
+    data.var["chosen"] = np.arange(12) < 8
+    nvi.NETWORKVI.setup_anndata(data, mask_var="chosen")
+    model = nvi.NETWORKVI(data, gene_table=pd.DataFrame({"gene_id": data.var_names, "symbol": symbols}))
+    assert model.get_term_activity().var["n_genes"].max() == 8
+    assert model.get_term_activity(all_genes=True).var["n_genes"].max() == 12
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
