@@ -81,7 +81,7 @@ def mouse_cortex_multiome(*, mosaic: bool = False, folder: Folder = None) -> MuD
     """RNA and ATAC of 10,309 nuclei from adult mouse cortex, by SNARE-seq.
 
     Data of Chen et al. (2019), GEO GSE126074. They are shallow, and the peaks are on mm10: pass
-    :func:`mouse_go` and :func:`mouse_genes` to the model. The download has every gene and peak; a copy in
+    :func:`mouse_genes` to the model as `gene_table`. The download has every gene and peak; a copy in
     `folder` may have fewer. The public address has not been tried.
 
     Parameters
