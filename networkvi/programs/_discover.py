@@ -16,6 +16,7 @@ from networkvi.programs._scoring import Scoring, scored_obs
 from networkvi.programs._search import Found, cosines, search
 
 _STABLE, _MIN_STABILITY = 0.8, 0.3
+_MIN_CELLS_TO_VOUCH = 1000  # In fewer, a few poor cells can draw a term's genes together.
 _N_TOP, _N_LISTED = 10, 50
 
 
@@ -31,6 +32,7 @@ def discover(
     followed = follow(residuals, found, sd)
     # What neither half shows is mostly noise, unless it was grown into the genes of one term.
     is_vouched = found.is_grown & (best_terms(found.proven, seeds)["term"].to_numpy() >= 0)
+    is_vouched &= len(residuals.positions) >= _MIN_CELLS_TO_VOUCH
     kept = ~followed.is_odd & (is_vouched | (stability >= _MIN_STABILITY))
     if not kept.any():
         warnings.warn(

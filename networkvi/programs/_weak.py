@@ -112,12 +112,9 @@ def _grow(
     kept = np.flatnonzero(chance > 0.5)
     if len(kept) < 3:
         return None
-    # The variational bound, for just the kept genes, with each pair's correlation as one normal observation.
+    # The variational bound, for just the kept genes.
     mean, variance, doubt = mean[kept], variance[kept], (variance * noise / (variance + noise))[kept]
-    squares = mean**2 + doubt
-    fit = n / 2 * (mean @ matrix[np.ix_(kept, kept)] @ mean) - n / 4 * (
-        squares.sum() ** 2 - squares @ squares
-    )
+    fit = n * factor_gain(matrix[np.ix_(kept, kept)], mean) - (doubt / noise[kept]).sum() / 2
     cost = (np.log(variance / doubt) + (doubt + (mean - typical[kept]) ** 2) / variance - 1).sum() / 2
     is_kept = (chance > 0.5).astype(float)
     cost += (rel_entr(is_kept, prior) + rel_entr(1 - is_kept, 1 - prior)).sum()
@@ -125,3 +122,16 @@ def _grow(
         return None
     weights = weights * is_kept
     return Grown(weights, weights * (seen > 3 * np.sqrt(noise)))
+
+
+def factor_gain(matrix: np.ndarray, loadings: np.ndarray) -> float:
+    """For each cell, the log likelihood of one factor over that of independent genes.
+
+    Pairs of genes cannot count as separate observations: in few cells, many genes follow any one direction.
+    """
+    loadings = loadings.clip(max=0.95)
+    own = 1 - loadings**2
+    scaled = loadings / own
+    strength = 1 + scaled @ loadings
+    explained = (scaled @ matrix @ scaled + scaled @ scaled) / strength
+    return float(explained - (1 / own - 1 + np.log(own)).sum() - np.log(strength)) / 2

@@ -80,3 +80,7 @@ def test_mitosis_leads_g2m_in_buettner(shared):
     leading = model.differential_terms("phase", "G2M").head(5)
     assert (leading["padj"] < 0.05).all()
     assert leading["name"].str.contains("mitotic|mitosis|spindle|chromatid|chromosome segregation").all()
+    # These are 182 deep cells of uneven quality, in which chance draws many terms' genes together.
+    programs = model.discover_programs().var
+    assert programs["name"].str.contains("mitotic|nuclear division").any()
+    assert programs["stability"].min() >= 0.3

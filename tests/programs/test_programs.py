@@ -6,12 +6,14 @@ import pytest
 import scanpy as sc
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import multivariate_normal, zscore
 from sklearn.metrics import roc_auc_score
 
 import networkvi as nvi
 from networkvi.programs import _residuals
 from networkvi.programs._correlation import Correlation, Sums, correlation
 from networkvi.programs._search import search
+from networkvi.programs._weak import factor_gain, weak_programs
 
 
 def holding(programs, genes):
@@ -89,6 +91,24 @@ def test_noise_gives_no_program(model, tissue, toy, tmp_path):
     nothing.write_h5ad(tmp_path / "none.h5ad")
     assert noise.score_programs(anndata.read_h5ad(tmp_path / "none.h5ad")).shape == (1000, 0)
     assert noise.rank_terms()["padj"].min() > 0.05
+
+
+def test_the_evidence_for_a_factor_is_its_normal_likelihood():
+    rng = np.random.default_rng(0)
+    loadings = rng.uniform(0.1, 0.8, 6)
+    values = zscore(rng.normal(size=(200, 1)) * loadings + rng.normal(size=(200, 6)))
+    covariance = np.outer(loadings, loadings) + np.diag(1 - loadings**2)
+    with_factor, without = (multivariate_normal(cov=each).logpdf(values) for each in (covariance, np.eye(6)))
+    assert factor_gain(np.corrcoef(values.T) - np.eye(6), loadings) == pytest.approx(
+        (with_factor - without).mean()
+    )
+
+
+def test_many_genes_in_few_cells_grow_no_program():
+    rng = np.random.default_rng(0)
+    matrix = (np.corrcoef(rng.normal(size=(3000, 90))) - np.eye(3000)).astype(np.float32)
+    members = sp.csr_matrix(rng.random((300, 3000)) < 0.01)
+    assert weak_programs(Correlation(matrix, np.ones(3000), 89), members, np.full(3000, 20.0)) == []
 
 
 def test_saved_programs_score_other_cells_one_by_one(programs, model, tissue, tmp_path):
