@@ -15,3 +15,4 @@ from networkvi.data._size import stored_bytes
 from networkvi.data._stamp import Stamp
 from networkvi.data._tables import Data, Table, find_tables, has_layer, named, recognise
 from networkvi.data._thinning import ThinnedCells
+from networkvi.data._tiles import Tiles

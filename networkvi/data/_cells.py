@@ -84,13 +84,12 @@ class Cells:
             warnings.warn(f"{reason} For now they count as the reference's average.", stacklevel=4)
 
     def read(self, cells: np.ndarray) -> Minibatch:
-        """These cells as one minibatch. With several modalities, an empty row means not measured."""
+        """These cells as one minibatch."""
         blocks = {name: self.counts(name, cells) for name in self.matrices}
-        has_counts = {name: np.diff(block.indptr) > 0 for name, block in blocks.items()}
-        is_empty = ~np.logical_or.reduce(list(has_counts.values()))
+        has = self.measured({name: np.diff(block.indptr) for name, block in blocks.items()}, cells)
         measured = {}
         for name, block in blocks.items():
-            where = np.flatnonzero(has_counts[name] | (is_empty & (self.matrices[name].rows[cells] >= 0)))
+            where = np.flatnonzero(has[name])
             if len(where):
                 indptr = np.append(block.indptr[where], block.nnz)
                 index = (torch.from_numpy(part.astype(np.int64)) for part in (indptr, block.indices))
@@ -102,6 +101,13 @@ class Cells:
                     None if mask is None else torch.from_numpy(mask),
                 )
         return Minibatch(measured, torch.from_numpy(self.codes[cells]), torch.from_numpy(self.values[cells]))
+
+    def measured(self, sizes: dict[str, np.ndarray], cells: np.ndarray) -> dict[str, np.ndarray]:
+        """Which cells have each modality, given their stored counts. An empty row counts only if all are."""
+        is_empty = ~np.logical_or.reduce(list(sizes.values()))
+        return {
+            name: (n > 0) | (is_empty & (self.matrices[name].rows[cells] >= 0)) for name, n in sizes.items()
+        }
 
     def counts(self, modality: str, cells: np.ndarray) -> sp.csr_matrix:
         """Cells × the model's features; zero wherever a cell or feature was not measured."""
@@ -122,9 +128,14 @@ class Cells:
 
     def mask(self, modality: str, cells: np.ndarray) -> np.ndarray | None:
         """Which features were measured, with one row for all cells or one for each; `None` for all."""
+        masks = self.masks(modality)
+        return masks if masks is None or len(masks) == 1 else masks[self.codes[cells, 0]]
+
+    def masks(self, modality: str) -> np.ndarray | None:
+        """The same, with one row for all batches or one for each."""
         present = self.matrices[modality].present
         if modality in self._panels:
-            return self._panels[modality][self.codes[cells, 0]] & present
+            return self._panels[modality] & present
         return None if present.all() else present[None]
 
     @cached_property

@@ -39,15 +39,19 @@ class Loader:
         return min(-(-n_cells // (self.n_ranks * self.batch_size)), n_cells // self.n_ranks)
 
     def __iter__(self) -> Iterator[Minibatch]:
-        share = self.share()
-        # No step is empty, and the last takes whatever is left.
-        steps = np.arange(len(self))
-        bounds = [*np.minimum(steps * self.batch_size, len(share) - len(self) + steps).tolist(), len(share)]
+        share, bounds = self.steps()
         for first in range(0, len(self), self._steps_per_read):
-            read = bounds[first : first + self._steps_per_read + 1]
+            read = bounds[first : first + self._steps_per_read + 1].tolist()
             chunk = self.cells.read(share[read[0] : read[-1]])
             for start, stop in pairwise(read):
                 yield chunk.narrow(start - read[0], stop - read[0])
+
+    def steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """:meth:`share`, and the bounds of the steps in it. None is empty, and the last takes the rest."""
+        share, steps = self.share(), np.arange(len(self))
+        return share, np.append(
+            np.minimum(steps * self.batch_size, len(share) - len(self) + steps), len(share)
+        )
 
     def share(self) -> np.ndarray:
         """The cells of this rank, in this epoch's order."""

@@ -21,6 +21,7 @@ from networkvi.train import (
     Stopping,
     carry_out,
     check_trainer_options,
+    needs_fixed_shapes,
     resolve,
     schedule_of,
     split_cells,
@@ -47,6 +48,7 @@ class TrainingMixin(Core):
         accelerator: Any = "auto",
         devices: int | list[int] | str = "auto",
         strategy: Any = "auto",
+        fixed_shapes: bool | None = None,
         adversary: bool | None = None,
         batch_mixing: float | None = None,
         early_stopping: bool = True,
@@ -77,6 +79,9 @@ class TrainingMixin(Core):
         strategy
             `"ddp"` runs one process for each device, and is the default for several. `"dp"` splits each
             minibatch over the GPUs of one process.
+        fixed_shapes
+            Take the step that is made for GPUs: the counts stay on the device, and all tensors are dense. It
+            has run only on CPUs, where it is slower, so it is off unless you pass `accelerator="mps"`.
         adversary
             Also train the encoders to hide the batch from a classifier. It never runs with one batch, or for
             a query.
@@ -121,6 +126,7 @@ class TrainingMixin(Core):
         stopping = Stopping(early_stopping_monitor, patience, early_stopping_min_delta, restores)
         folder = None if checkpoint_dir is None else Path(checkpoint_dir).absolute()
         start = start_of(self.history_ or {}, self.is_trained_, folder)
+        trainer = resolve(accelerator, devices, strategy) | trainer_kwargs | {"max_epochs": max_epochs}
         job = Job(
             self.module,
             self.prior,
@@ -134,7 +140,8 @@ class TrainingMixin(Core):
             stopping=stopping if early_stopping or restores else None,
             adversary=not self._fitted.is_query and (len(self.prior) > 1 if adversary is None else adversary),
             checkpoint_dir=folder,
-            trainer=resolve(accelerator, devices, strategy) | trainer_kwargs | {"max_epochs": max_epochs},
+            trainer=trainer,
+            fixed_shapes=needs_fixed_shapes(fixed_shapes, trainer),
         )
         if not any(parameter.requires_grad for parameter in self.module.parameters()):
             warnings.warn(

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid, softplus
+from torch.nn.functional import hardtanh, logsigmoid, softplus
 
 from networkvi.module._architecture import COVARIATE_PACE, Architecture, Covariates
 from networkvi.module._minibatch import Measured
 from networkvi.module._scaler import Scaler
+from networkvi.module._tile import Part
 from networkvi.nn import CategoryTable, CovariateTokens, at_least_float32, likelihoods
 
 _OFF = -60.0  # A logit that gives a masked feature no mass and no gradient, and is finite in half precision.
@@ -28,7 +29,7 @@ class Decoder(nn.Module):
         self.norm = nn.LayerNorm(architecture.n_hidden)
 
     def hidden(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
-        return self.norm(self.first(z) + COVARIATE_PACE * self.covariates(codes, values).sum(1)).relu()
+        return self.norm(self.first(z).add(self.covariates.total(codes, values), alpha=COVARIATE_PACE)).relu()
 
     def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
         """The denoised value of each feature, free of the cell's depth, `(n_cells, n_features)`."""
@@ -62,7 +63,7 @@ class RNADecoder(Decoder):
             nn.init.constant_(self.dropout_logits.bias, -3.0)
 
     def forward(
-        self, z: Tensor, codes: Tensor, values: Tensor, part: Measured, scaler: Scaler
+        self, z: Tensor, codes: Tensor, values: Tensor, part: Part, scaler: Scaler
     ) -> tuple[Tensor, Tensor | None]:
         """Each cell's log-likelihood, and the KL divergence of the decoder's own latent variables, if any."""
         hidden = self.hidden(z, codes, values)
@@ -71,7 +72,7 @@ class RNADecoder(Decoder):
             logits = torch.where(part.mask, logits, _OFF)
         if self.likelihood == "poisson":
             return likelihoods.poisson(part.counts, logits), None
-        theta = self.log_theta.clamp(-10, 10).exp()
+        theta = hardtanh(self.log_theta, -10, 10).exp()
         if self.likelihood == "nb":
             return likelihoods.negative_binomial(part.counts, logits, theta), None
         return likelihoods.zero_inflated(part.counts, logits, theta, self.dropout_logits(hidden)), None
@@ -143,10 +144,10 @@ class ProteinDecoder(Decoder):
         )
 
     def forward(
-        self, z: Tensor, codes: Tensor, values: Tensor, part: Measured, scaler: Scaler
+        self, z: Tensor, codes: Tensor, values: Tensor, part: Part, scaler: Scaler
     ) -> tuple[Tensor, Tensor | None]:
         back, fore, logits, kl, expected_level = self.rates(z, codes, values, sample=True)
-        counts, log_theta = part.counts.to_dense(), self.log_theta.clamp(-10, 10)
+        counts, log_theta = part.counts.to_dense(), hardtanh(self.log_theta, -10, 10)
         mask = counts.new_ones(1, counts.shape[1]) if part.mask is None else part.mask
         excess = ((counts.log1p() - scaler.mean) * mask).sum(1, keepdim=True)
         level = _LEVEL_GAIN * excess / (mask.sum(1, keepdim=True) + _LEVEL_SHRINKAGE)
@@ -186,7 +187,7 @@ class ATACDecoder(Decoder):
         return logsigmoid(self.cell[0] + self.cell[1] * depth.clamp(min=1e-4).log())
 
     def forward(
-        self, z: Tensor, codes: Tensor, values: Tensor, part: Measured, scaler: Scaler
+        self, z: Tensor, codes: Tensor, values: Tensor, part: Part, scaler: Scaler
     ) -> tuple[Tensor, Tensor | None]:
         logits, log_region = self.logits(self.hidden(z, codes, values)), logsigmoid(self.region)
         if part.mask is not None:

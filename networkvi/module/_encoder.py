@@ -11,6 +11,7 @@ from networkvi.module._architecture import COVARIATE_PACE, Architecture, Covaria
 from networkvi.module._depth_free import depth_free
 from networkvi.module._minibatch import Measured
 from networkvi.module._scaler import Scaler
+from networkvi.module._tile import Part
 from networkvi.nn import (
     CovariateAttention,
     CovariateTokens,
@@ -78,7 +79,7 @@ class Encoder(nn.Module):
         self.dropout = nn.Dropout(architecture.dropout_rate)
         self.head = nn.Linear(width, 2 * architecture.n_latent)
 
-    def forward(self, part: Measured, codes: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def forward(self, part: Part, codes: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """Mean and log variance, each `(n_cells, n_latent)`, and the attention's loss for each cell."""
         inputs = self.scaler(part)
         nodes, loss = self.nodes(inputs), None
@@ -105,6 +106,8 @@ class Encoder(nn.Module):
         """The free programs, centred, `(n_cells, n_programs)`."""
         if self.programs is None:
             return None
+        if isinstance(inputs, Tensor):
+            return self.programs(inputs - self.scaler.mean[:, None])
         return (
             self.programs(inputs)
             - self.scaler.mean.index_select(0, self.programs.columns) @ self.programs.weight
@@ -122,7 +125,7 @@ class Encoder(nn.Module):
         self, nodes: Tensor | None, programs: Tensor | None, codes: Tensor, values: Tensor
     ) -> Tensor:
         """The linear sum of nodes, programs and covariates, `(n_cells, n_hidden)`."""
-        hidden = COVARIATE_PACE * self.covariates(codes, values).sum(1)
+        hidden = COVARIATE_PACE * self.covariates.total(codes, values)
         if nodes is not None:
             hidden = hidden + self.widen((self.read_nodes.T @ nodes).T)
         return hidden if programs is None else hidden + self.read_programs(programs)
@@ -130,7 +133,7 @@ class Encoder(nn.Module):
     def posterior(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and log variance from the read-out."""
         mean, log_var = at_least_float32(self.head(self.dropout(self.norm(hidden).relu()))).chunk(2, dim=-1)
-        return mean, (log_var - 2).clamp(-12, 6)
+        return mean, nn.functional.hardtanh(log_var - 2, -12, 6)
 
     def activity(self, inputs: Inputs) -> Tensor:
         """Each term's activity in standard deviations of the reference cells, `(n_cells, n_terms)`."""

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from networkvi._modalities import record
 from networkvi.module._minibatch import Measured
+from networkvi.module._tile import Part, Tiled
 from networkvi.nn import SparseRows
 
 
@@ -25,8 +26,11 @@ class Scaler(nn.Module):
         self.register_buffer("share", torch.full((n_features,), 1 / n_features))
         self.register_buffer("mean", torch.zeros(n_features))
 
-    def forward(self, part: Measured) -> Tensor | SparseRows:
-        """Sparse rows; or, where features are masked, a dense `(n_features, n_cells)` tensor."""
+    def forward(self, part: Part) -> Tensor | SparseRows:
+        """Sparse rows; or, for a tile or masked features, a dense `(n_features, n_cells)` tensor."""
+        if isinstance(part, Tiled):
+            inputs = self.transform(part.counts, self.factors(part)[:, None])
+            return (inputs if part.mask is None else torch.where(part.mask, inputs, self.mean)).T
         rows = part.counts
         rows = rows.with_values(self.transform(rows.values, self.factors(part).index_select(0, rows.cell)))
         return rows if part.mask is None else torch.where(part.mask, rows.to_dense(), self.mean).T
@@ -35,15 +39,19 @@ class Scaler(nn.Module):
         """The inputs for these counts, each with its cell's factor."""
         return (counts > 0).to(counts.dtype) if self.kind == "seen" else (counts * factors).log1p_()
 
-    def factors(self, part: Measured) -> Tensor:
+    def factors(self, part: Part) -> Tensor:
         """What each cell's counts are multiplied by."""
         if self.kind == "depth_scaled":
             return self.depth / self.totals(part)
-        return self.depth.new_ones(part.counts.n_cells)
+        return self.depth.new_ones(len(part.counts) if isinstance(part, Tiled) else part.counts.n_cells)
 
-    def totals(self, part: Measured) -> Tensor:
+    def totals(self, part: Part) -> Tensor:
         """Each cell's counts (for ATAC, its peaks), scaled up for the features that it lacks."""
-        totals = part.counts.sum_by_cell(self._counted(part.counts))
+        if isinstance(part, Tiled):
+            # A cell that lacks the modality is computed too, and must stay finite.
+            totals = (part.counts.sign() if self.kind == "seen" else part.counts).sum(1).clamp(min=1e-10)
+        else:
+            totals = part.counts.sum_by_cell(self._counted(part.counts))
         return totals if part.mask is None else totals / (part.mask * self.share).sum(1)
 
     @torch.no_grad()

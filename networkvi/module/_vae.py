@@ -15,6 +15,8 @@ from networkvi.module._decoders import DECODERS, Decoder
 from networkvi.module._encoder import Encoder
 from networkvi.module._minibatch import Measured, Minibatch
 from networkvi.module._mixing import Mixer, misalignment
+from networkvi.module._tile import Tile
+from networkvi.nn import fixed_shapes
 from networkvi.prior import Wiring
 
 _MODALITY_DROPOUT = 0.3  # Teaches each encoder to stand in for the others, as imputation needs.
@@ -53,45 +55,51 @@ class NetworkVAE(BaseModuleClass):
 
     def forward(  # type: ignore[override]
         self,
-        tensors: Minibatch,
+        tensors: Minibatch | Tile,
         get_inference_input_kwargs: dict[str, Any] | None = None,
         loss_kwargs: dict[str, Any] | None = None,
     ) -> tuple[dict[str, Any], dict[str, Any], LossOutput]:
         """The results of the three steps, as scvi-tools expects them."""
-        batch = tensors if tensors.codes.device == self.device else tensors.to(self.device)
-        inferred = self.inference(**self._get_inference_input(batch, **get_inference_input_kwargs or {}))
-        generated = self.generative(**self._get_generative_input(batch, inferred))
+        batch = tensors
+        if isinstance(batch, Minibatch) and batch.codes.device != self.device:
+            batch = batch.to(self.device)
+        with fixed_shapes(isinstance(batch, Tile)):
+            inferred = self.inference(**self._get_inference_input(batch, **get_inference_input_kwargs or {}))
+            generated = self.generative(**self._get_generative_input(batch, inferred))
         return inferred, generated, self.loss(batch, inferred, generated, **loss_kwargs or {})
 
-    def _get_inference_input(self, tensors: Minibatch) -> dict[str, Any]:  # type: ignore[override]
+    def _get_inference_input(self, tensors: Minibatch | Tile) -> dict[str, Any]:  # type: ignore[override]
         return {"batch": tensors}
 
     def _get_generative_input(  # type: ignore[override]
-        self, tensors: Minibatch, inference_outputs: dict[str, Any]
+        self, tensors: Minibatch | Tile, inference_outputs: dict[str, Any]
     ) -> dict[str, Any]:
         return {"batch": tensors, "z": inference_outputs["z"]}
 
-    def inference(self, batch: Minibatch) -> dict[str, Any]:
+    def inference(self, batch: Minibatch | Tile) -> dict[str, Any]:
         """The joint posterior (`qzm`, `qzv`, a draw `z`) and each modality's (`means`, `log_vars`)."""
         n_cells = batch.n_cells
         zeros = self.encoders[next(iter(self.encoders))].head.bias.new_zeros(
             n_cells, self.architecture.n_latent
         )
-        absent = torch.zeros(n_cells, 1, dtype=torch.bool, device=zeros.device)
+        present = torch.ones(n_cells, 1, dtype=torch.bool, device=zeros.device)
         each: list[tuple[Tensor, ...]] = []
         attention_loss = zeros[:, 0]
         for name, encoder in self.encoders.items():
             if (part := batch.measured.get(name)) is None:
-                each.append((zeros, zeros, absent))
+                each.append((zeros, zeros, ~present))
                 continue
             mean, log_var, loss = encoder(part, part.take(batch.codes), part.take(batch.values))
-            each.append(tuple(part.spread(rows, n_cells) for rows in (mean, log_var, ~part.take(absent))))
+            each.append(tuple(part.spread(rows, n_cells) for rows in (mean, log_var, part.take(present))))
             if loss is not None:
                 attention_loss = attention_loss + part.spread(loss, n_cells)
-        means, log_vars, has = (torch.stack(tensors) for tensors in zip(*each, strict=True))
+        means, log_vars, has = (
+            torch.stack(tensors) if len(each) > 1 else tensors[0][None] for tensors in zip(*each, strict=True)
+        )
         mean, log_var = self.mixer(means, log_vars, self._kept(has)) if len(each) > 1 else each[0][:2]
         variance = log_var.exp()
-        joint = {"qzm": mean, "qzv": variance, "z": mean + variance.sqrt() * torch.randn_like(mean)}
+        z = mean.addcmul(variance.sqrt(), torch.randn_like(mean))
+        joint = {"qzm": mean, "qzv": variance, "log_var": log_var, "z": z}
         return joint | {"means": means, "log_vars": log_vars, "has": has, "attention_loss": attention_loss}
 
     def _kept(self, has: Tensor) -> Tensor:
@@ -101,12 +109,13 @@ class NetworkVAE(BaseModuleClass):
         kept = has & (torch.rand(has.shape, device=has.device) > _MODALITY_DROPOUT)
         return torch.where(kept.any(0), kept, has)
 
-    def generative(self, batch: Minibatch, z: Tensor) -> dict[str, Any]:
+    def generative(self, batch: Minibatch | Tile, z: Tensor) -> dict[str, Any]:
         """Each modality's `log_likelihood` and `kl` for each cell; zero for cells that lack it."""
         result: dict[str, dict[str, Tensor]] = {"log_likelihood": {}, "kl": {}}
         for name, decoder in self.decoders.items():
-            result["log_likelihood"][name] = z.new_zeros(batch.n_cells)
-            if (part := batch.measured.get(name)) is not None:
+            if (part := batch.measured.get(name)) is None:
+                result["log_likelihood"][name] = z.new_zeros(batch.n_cells)
+            else:
                 given = (part.take(per_cell) for per_cell in (z, batch.codes, batch.values))
                 log_likelihood, kl = decoder(*given, part, self.encoders[name].scaler)
                 result["log_likelihood"][name] = part.spread(log_likelihood, batch.n_cells)
@@ -116,7 +125,7 @@ class NetworkVAE(BaseModuleClass):
 
     def loss(
         self,
-        batch: Minibatch,
+        batch: Minibatch | Tile,
         inferred: dict[str, Any],
         generated: dict[str, Any],
         kl_weight: float = 1.0,
@@ -126,13 +135,14 @@ class NetworkVAE(BaseModuleClass):
 
         `extra_metrics["cell_loss"]` holds each cell's loss, of which `loss` is the mean.
         """
-        mean, variance = inferred["qzm"], inferred["qzv"]
-        kl_z = 0.5 * (mean.square() + variance - variance.log() - 1).sum(1)
+        kl_z = 0.5 * (inferred["qzm"].square() + inferred["qzv"] - inferred["log_var"] - 1).sum(1)
         kl_background = sum(generated["kl"].values(), torch.zeros_like(kl_z))
         errors = {
             f"reconstruction_loss_{name}": -value for name, value in generated["log_likelihood"].items()
         }
-        total = sum(errors.values(), inferred["attention_loss"]) + kl_weight * (kl_z + kl_background)
+        total = sum(errors.values(), inferred["attention_loss"]).add(
+            sum(generated["kl"].values(), kl_z), alpha=kl_weight
+        )
         if self.architecture.alignment and len(batch.measured) > 1:
             posteriors = inferred["means"], inferred["log_vars"], inferred["has"]
             total = total + _ALIGNMENT_WEIGHT * misalignment(self.architecture.alignment, *posteriors)

@@ -2,6 +2,7 @@
 
 from networkvi.nn import _likelihoods as likelihoods
 from networkvi.nn._attention import CovariateAttention
+from networkvi.nn._backend import fixed_shapes
 from networkvi.nn._covariates import CategoryTable, CovariateTokens
 from networkvi.nn._edge_weights import EdgeWeights
 from networkvi.nn._free_programs import FreePrograms

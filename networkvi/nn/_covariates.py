@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
+from networkvi.nn._backend import has_fixed_shapes
+
 _LARGE = 256  # Past this many categories, a minibatch reads too few rows to touch them all.
 
 
@@ -25,7 +27,7 @@ class CategoryTable(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         """The rows of these categories, `(n_cells, width)`."""
-        if not self.is_large:
+        if not self.is_large or has_fixed_shapes():
             return self.rows().index_select(0, codes)
         found, first = self.blocks[0].new_zeros(len(codes), self.blocks[0].shape[1]), 0
         for block in self.blocks:
@@ -41,10 +43,12 @@ class CategoryTable(nn.Module):
         """`base + scale * self(codes)`, worked out on the categories or on the cells, whichever are fewer."""
         if self.is_large:
             return torch.add(base, self(codes), alpha=scale)
-        return (base + scale * self.rows()).index_select(0, codes)
+        return torch.add(base, self.rows(), alpha=scale).index_select(0, codes)
 
     def rows(self) -> Tensor:
-        """The whole table, `(n_categories + 1, width)`."""
+        """The whole table, `(n_categories + 1, width)`. Tiles are for training, and so need no last row."""
+        if has_fixed_shapes():
+            return self.blocks[0] if len(self.blocks) == 1 else torch.cat([*self.blocks])
         return torch.cat([*self.blocks, self.blocks[0].mean(0, keepdim=True)])
 
 
@@ -64,3 +68,8 @@ class CovariateTokens(nn.Module):
         if self.directions is None:
             return tokens
         return torch.cat([tokens, values[:, :, None] * self.directions], dim=1)
+
+    def total(self, codes: Tensor, values: Tensor) -> Tensor:
+        """The sum of a cell's tokens, `(n_cells, width)`."""
+        first, *rest = (table(codes[:, column]) for column, table in enumerate(self.tables))
+        return sum(rest, first if self.directions is None else first.addmm(values, self.directions))

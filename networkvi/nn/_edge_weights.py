@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from networkvi.nn._graph import Graph
 
 _GAIN = 5.0  # Lets edge weights learn at a useful pace under the rate that suits the dense layers.
-_MAX_LOG_CHANGE = 1.0  # Training cannot hand a term to one gene, or undo its standardisation.
 
 
 class EdgeWeights(nn.Module):
@@ -53,5 +52,6 @@ class EdgeWeights(nn.Module):
     def forward(self) -> Tensor:
         """The weight of each edge, in the order of `graph`."""
         free = _GAIN * self.theta
-        factor = torch.exp(_MAX_LOG_CHANGE * torch.tanh(free / _MAX_LOG_CHANGE))
+        # Bounded, so that training cannot hand a term to one gene, or undo its standardisation.
+        factor = free.tanh().exp()
         return self.base * (torch.where(self.positive, factor, free) if self.has_free_units else factor)

@@ -123,3 +123,7 @@ class _FusedBernoulli(torch.autograd.Function):
 
 walk, spread, project = _FusedWalk.apply, _Spread.apply, _Project.apply
 negative_binomial, bernoulli = _FusedNegativeBinomial.apply, _FusedBernoulli.apply
+
+
+def linear(inputs: Tensor, weight: Tensor, graph: "Graph") -> Tensor:
+    return walk(inputs, weight, weight.new_zeros(graph.n_inputs + graph.n_rows), 1.0, graph)

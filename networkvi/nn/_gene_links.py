@@ -47,6 +47,8 @@ class GeneLinks(nn.Module):
     def encode(self, features: Tensor | SparseRows, *, centre: Tensor | None = None) -> Tensor:
         """The genes' units for features less `centre`, with cells last on both sides."""
         graph, weight = self.links.graph, self.links()
+        if centre is not None and isinstance(features, Tensor):
+            features, centre = features - centre[:, None], None
         genes = graph.linear(features, weight)
         if centre is not None:
             shares = weight * centre.index_select(0, graph.source)

@@ -24,6 +24,8 @@ class Graph(nn.Module):
     fan: Tensor
     fan_edge: Tensor
     fan_row: Tensor
+    level_start: Tensor
+    fan_start: Tensor
 
     def __init__(self, n_inputs: int, n_rows: int, source: np.ndarray, target: np.ndarray) -> None:
         super().__init__()
@@ -31,11 +33,6 @@ class Graph(nn.Module):
         by_source = np.argsort(source, kind="stable")
         indptr = np.searchsorted(target, np.arange(n_rows + 1))
         fan = np.searchsorted(source[by_source], np.arange(n_inputs + n_rows + 1))
-        buffers = {"indptr": indptr, "source": source, "target": target}
-        buffers |= {"fan": fan, "fan_edge": by_source, "fan_row": target[by_source]}
-        for name, value in buffers.items():
-            self.register_buffer(name, torch.tensor(value, dtype=torch.int64), persistent=False)
-
         latest = np.full(n_rows, -1)
         np.maximum.at(latest, target, source - n_inputs)
         starts = [0]
@@ -46,6 +43,14 @@ class Graph(nn.Module):
         self.levels = [(a, b, int(indptr[a]), int(indptr[b])) for a, b in pairwise([*starts, n_rows])]
         bounds = [0, *(n_inputs + start for start in starts), n_inputs + n_rows]
         self.fan_levels = [(a, b, int(fan[a]), int(fan[b])) for a, b in pairwise(bounds)]
+
+        buffers = {"indptr": indptr, "source": source, "target": target}
+        buffers |= {"fan": fan, "fan_edge": by_source, "fan_row": target[by_source]}
+        # Where each node's edges start, counted from the first of its level.
+        buffers["level_start"] = np.concatenate([indptr[a:b] - first for a, b, first, _ in self.levels])
+        buffers["fan_start"] = np.concatenate([fan[a:b] - first for a, b, first, _ in self.fan_levels])
+        for name, value in buffers.items():
+            self.register_buffer(name, torch.tensor(value, dtype=torch.int64), persistent=False)
 
     def forward(self, inputs: Tensor, weight: Tensor, centre: Tensor, slope: float) -> Tensor:
         """Map `(n_inputs, n_cells)` to `(n_rows, n_cells)`.
@@ -61,4 +66,6 @@ class Graph(nn.Module):
         """The plain weighted sums of a one-level graph, from cells-last inputs or a sparse minibatch."""
         if isinstance(inputs, SparseRows):
             return backend(weight, inputs.values).spread(weight, inputs, self)
-        return self(inputs, weight, weight.new_zeros(self.n_inputs + self.n_rows), 1.0)
+        weight = at_least_float32(weight)
+        with torch.autocast(weight.device.type, enabled=False):
+            return backend(weight).linear(inputs.to(weight.dtype), weight, self)

@@ -80,6 +80,10 @@ class _LevelWalk(torch.autograd.Function):
 walk = _LevelWalk.apply
 
 
+def linear(inputs: Tensor, weight: Tensor, graph: "Graph") -> Tensor:
+    return walk(inputs, weight, weight.new_zeros(graph.n_inputs + graph.n_rows), 1.0, graph)
+
+
 def spread(weight: Tensor, rows: SparseRows, graph: "Graph") -> Tensor:
     return graph.linear(rows.to_dense().T, weight)
 

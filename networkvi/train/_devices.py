@@ -14,7 +14,10 @@ from lightning.pytorch.plugins.environments import (
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
+from networkvi._memory import available_bytes
 from networkvi.parallel import DistributedDataParallel
+
+_ROOM = 0.25  # Of free memory. Counts take twice their size while they are joined, and a step needs the rest.
 
 
 class OurDDPStrategy(DDPStrategy):
@@ -43,7 +46,7 @@ def one_device(accelerator: str, device: int | str | list[int]) -> torch.device:
     named = device if isinstance(device, list) else str(device).removesuffix(",").split(",")
     if len(named) != 1 or not (named[0] == "auto" or str(named[0]).isdecimal()):
         raise ValueError(f"device is {device!r}: pass the number of one device, or 'auto'.")
-    if _accelerator(accelerator) == "cpu":
+    if _accelerator(accelerator) in ("cpu", "mps"):  # Apple's GPU only trains.
         return torch.device("cpu")
     if (index := 0 if named[0] == "auto" else int(named[0])) >= torch.cuda.device_count():
         raise ValueError(
@@ -58,12 +61,23 @@ def _accelerator(name: Any) -> Any:
         return "cuda" if torch.cuda.is_available() else "cpu"
     if isinstance(name, MPSAccelerator) or (name == "gpu" and MPSAccelerator.is_available()):
         name = "mps"
-    if isinstance(name, str) and name not in ("cpu", "cuda", "gpu"):
-        raise ValueError(
-            f"accelerator={name!r} is not supported: NetworkVI needs sparse products that torch has for CPUs "
-            "and CUDA only. Pass accelerator='cpu' or 'cuda'."
-        )
+    if isinstance(name, str) and name not in ("cpu", "cuda", "gpu", "mps"):
+        raise ValueError(f"accelerator={name!r} is not supported: pass accelerator='cpu', 'cuda' or 'mps'.")
     return name
+
+
+def needs_fixed_shapes(wanted: bool | None, options: dict[str, Any]) -> bool:
+    """A user's `fixed_shapes`, for these arguments of the `Trainer`."""
+    if wanted is False and options["accelerator"] == "mps":
+        raise ValueError("Apple's GPU lacks sparse products: leave out fixed_shapes=False.")
+    if (fixed := wanted or options["accelerator"] == "mps") and options["strategy"] == "dp":
+        raise ValueError("Fixed shapes keep the counts on one device: pass strategy='ddp' in place of 'dp'.")
+    return fixed
+
+
+def room_for_counts(device: torch.device) -> float:
+    """The bytes of counts that may stay on a device. Apple's GPU shares the host's memory."""
+    return _ROOM * (torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_bytes())
 
 
 def resolve(accelerator: Any, devices: Any, strategy: Any) -> dict[str, Any]:

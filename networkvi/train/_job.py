@@ -92,6 +92,7 @@ class Job:
     adversary: bool
     checkpoint_dir: Path | None
     trainer: dict[str, Any] = field(default_factory=dict)
+    fixed_shapes: bool = False
 
 
 @dataclass

@@ -7,10 +7,11 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from networkvi.data import Loader
-from networkvi.module import Minibatch
+from networkvi.data import Loader, Tiles
+from networkvi.module import Minibatch, Tile
 from networkvi.nn import CategoryTable
 from networkvi.parallel import DataParallelPassthrough, WrappedModel
+from networkvi.train._devices import room_for_counts
 from networkvi.train._job import History, Job
 from networkvi.train._optimiser import RowWiseAdam
 
@@ -41,24 +42,29 @@ class Plan(LightningModule):
     def snapshot(self) -> dict[str, Tensor]:
         return {name: value.detach().to("cpu", copy=True) for name, value in self.module.state_dict().items()}
 
-    def train_dataloader(self) -> Loader:
+    def train_dataloader(self) -> Loader | Tiles:
         job, n_ranks = self.job, self.trainer.world_size
         if len(job.train) < n_ranks:
             raise ValueError(
                 f"{len(job.train)} training cells cannot be shared by {n_ranks} devices: use fewer."
             )
         self._loader = Loader(job.cells, job.train, job.batch_size, job.seed, self.global_rank, n_ranks)
-        return self._loader
+        return self._served(self._loader)
 
-    def val_dataloader(self) -> Loader:
+    def val_dataloader(self) -> Loader | Tiles:
         job, n_ranks = self.job, self.trainer.world_size
         share = (self.global_rank, n_ranks) if len(job.validation) >= n_ranks else (0, 1)
-        return Loader(job.cells, job.validation, job.batch_size, None, *share)
+        return self._served(Loader(job.cells, job.validation, job.batch_size, None, *share))
+
+    def _served(self, loader: Loader) -> Loader | Tiles:
+        return Tiles(loader, self.device, room_for_counts(self.device)) if self.job.fixed_shapes else loader
 
     def transfer_batch_to_device(
-        self, batch: Minibatch, device: torch.device, dataloader_idx: int
-    ) -> Minibatch:
-        return batch if self._scatters or device.type == "cpu" else batch.to(device)
+        self, batch: Minibatch | Tile, device: torch.device, dataloader_idx: int
+    ) -> Minibatch | Tile:
+        return (
+            batch if isinstance(batch, Tile) or self._scatters or device.type == "cpu" else batch.to(device)
+        )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         schedule, trainer = self.job.schedule, self.trainer
@@ -69,7 +75,7 @@ class Plan(LightningModule):
         learning = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         # Several devices, clipping and loss scaling all need dense gradients.
         is_plain = trainer.world_size == 1 and not (self._scatters or trainer.gradient_clip_val)
-        self.read_tables_by_row(is_plain and trainer.precision != "16-mixed")
+        self.read_tables_by_row(is_plain and trainer.precision != "16-mixed" and not self.job.fixed_shapes)
         return (RowWiseAdam if self._large_tables() else torch.optim.Adam)(
             learning, schedule.lr, eps=schedule.eps, weight_decay=schedule.weight_decay, fused=fused
         )
@@ -94,7 +100,7 @@ class Plan(LightningModule):
         self._loader.epoch = self.current_epoch
         torch.manual_seed(hash((self.job.seed, self.current_epoch, self.global_rank)) % 2**63)
 
-    def training_step(self, batch: Minibatch, index: int) -> Tensor:
+    def training_step(self, batch: Minibatch | Tile, index: int) -> Tensor:
         schedule, step = self.job.schedule, self.trainer.global_step
         self._warmth = schedule.warmth(step, self._n_steps, self._steps_per_epoch)
         for group in self.trainer.optimizers[0].param_groups:
@@ -112,18 +118,17 @@ class Plan(LightningModule):
             self.good = self.snapshot()
         return loss
 
-    def validation_step(self, batch: Minibatch, index: int) -> None:
+    def validation_step(self, batch: Minibatch | Tile, index: int) -> None:
         self._run("validation", batch, self.job.schedule.kl_weight(self._warmth), 0.0)
 
-    def _run(self, stage: str, batch: Minibatch, kl_weight: float, adversary_weight: float) -> Tensor:
+    def _run(self, stage: str, batch: Minibatch | Tile, kl_weight: float, adversary_weight: float) -> Tensor:
         per_cell = self._runner(batch, kl_weight=kl_weight, adversary_weight=adversary_weight)  # type: ignore[operator]
-        loss = per_cell["loss"].sum()
+        loss = per_cell["loss"]
         with torch.no_grad():
-            sums = torch.stack([*(per_cell[name] for name in _SUMS), torch.ones_like(per_cell["loss"])]).sum(
-                1
-            )
+            each = torch.stack([*(per_cell[name] for name in _SUMS), torch.ones_like(loss)])
+            sums = (each * batch.weights if isinstance(batch, Tile) else each).sum(1)
             self._sums[stage] = self._sums.get(stage, 0) + sums
-        return loss
+        return (loss * batch.weights if isinstance(batch, Tile) else loss).sum()
 
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:

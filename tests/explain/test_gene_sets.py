@@ -79,7 +79,20 @@ def test_all_genes_finds_a_response_that_the_mask_hid(adata, prior, tmp_path):
 
 def test_all_genes_are_named_by_the_gene_table_under_the_bundled_prior(adata):
     data = adata[:, :12].copy()
-    symbols = "ISG15 MX1 OAS1 OAS2 OAS3 IFIT1 IFIT2 IFIT3 RSAD2 IFITM1 IFITM2 IFITM3".split()
+    symbols = [
+        "ISG15",
+        "MX1",
+        "OAS1",
+        "OAS2",
+        "OAS3",
+        "IFIT1",
+        "IFIT2",
+        "IFIT3",
+        "RSAD2",
+        "IFITM1",
+        "IFITM2",
+        "IFITM3",
+    ]
     data.var["chosen"] = np.arange(12) < 8
     nvi.NETWORKVI.setup_anndata(data, mask_var="chosen")
     model = nvi.NETWORKVI(data, gene_table=pd.DataFrame({"gene_id": data.var_names, "symbol": symbols}))

@@ -40,7 +40,7 @@ def test_the_rna_elbo_is_that_of_the_reference_distributions(toy, likelihood):
 
 def test_the_atac_likelihood_is_that_of_the_reported_probabilities(trimodal_model):
     batch = whole(trimodal_model)
-    z = torch.tensor(trimodal_model.get_latent_representation())
+    z = torch.tensor(trimodal_model.get_latent_representation(raw=True))
     p = trimodal_model.get_accessibility_estimates(normalize_cells=True, normalize_regions=True)
     seen = torch.tensor(trimodal_model.adata["atac"].X.toarray() > 0).float()
     expected = Bernoulli(torch.tensor(p.to_numpy())).log_prob(seen).sum(1)

@@ -68,11 +68,11 @@ def test_the_limit_of_the_jobs_own_cgroup_counts(tmp_path, monkeypatch, line, ro
     assert _memory.available_bytes() == 4000
 
 
-def test_mps_is_refused_by_name(toy, rna_model):
-    with pytest.raises(ValueError, match="'mps' is not supported.*accelerator='cpu'"):
-        toy.train(toy.model(toy.adata()), accelerator="mps")
-    with pytest.raises(ValueError, match="'mps' is not supported"):
-        NETWORKVI.load_query_data(toy.adata(), rna_model, accelerator="mps")
+def test_another_accelerator_is_refused_by_name(toy, rna_model):
+    with pytest.raises(ValueError, match="'tpu' is not supported.*accelerator='cpu'"):
+        toy.train(toy.model(toy.adata()), accelerator="tpu")
+    with pytest.raises(ValueError, match="'tpu' is not supported"):
+        NETWORKVI.load_query_data(toy.adata(), rna_model, accelerator="tpu")
 
 
 def double(values):

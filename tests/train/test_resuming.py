@@ -117,3 +117,15 @@ def test_damage_at_a_random_offset_is_harmless_or_named(toy, unbroken, tmp_path,
             assert_same(found, model)
             outcomes.append("harmless")
     assert outcomes[0] == "named" and pd.Series(outcomes).value_counts()["named"] > 30
+
+
+def test_fixed_shapes_resume_as_an_unbroken_run(toy, tmp_path):
+    def stop(trainer, *_):
+        if trainer.global_step == 8:
+            raise RuntimeError("stopped")
+
+    options = {"fixed_shapes": True, "checkpoint_dir": tmp_path}
+    with pytest.raises(RuntimeError, match="stopped"):
+        toy.train(toy.model(toy.adata()), 3, callbacks=LambdaCallback(on_train_batch_end=stop), **options)
+    unbroken = toy.train(toy.model(toy.adata()), 3, fixed_shapes=True)
+    assert_same(toy.train(toy.model(toy.adata()), 3, **options), unbroken)
