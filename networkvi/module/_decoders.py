@@ -189,12 +189,11 @@ class ATACDecoder(Decoder):
     def forward(
         self, z: Tensor, codes: Tensor, values: Tensor, part: Part, scaler: Scaler
     ) -> tuple[Tensor, Tensor | None]:
-        logits, log_region = self.logits(self.hidden(z, codes, values)), logsigmoid(self.region)
+        logits, log_region = (self.logits.weight @ self.hidden(z, codes, values).T).T, logsigmoid(self.region)
         if part.mask is not None:
             log_region = torch.where(part.mask[0], log_region, _OFF)
-        return likelihoods.bernoulli(
-            part.counts, logits, self.log_cell_factor(scaler.totals(part) / scaler.depth), log_region
-        ), None
+        log_cell = self.log_cell_factor(scaler.totals(part) / scaler.depth)
+        return likelihoods.bernoulli(part.counts, logits, self.logits.bias, log_cell, log_region), None
 
     def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
         return self.logits(self.hidden(z, codes, values)).sigmoid()

@@ -104,14 +104,7 @@ class Encoder(nn.Module):
 
     def free(self, inputs: Inputs) -> Tensor | None:
         """The free programs, centred, `(n_cells, n_programs)`."""
-        if self.programs is None:
-            return None
-        if isinstance(inputs, Tensor):
-            return self.programs(inputs - self.scaler.mean[:, None])
-        return (
-            self.programs(inputs)
-            - self.scaler.mean.index_select(0, self.programs.columns) @ self.programs.weight
-        )
+        return None if self.programs is None else self.programs(inputs, self.scaler.mean)
 
     def without_covariates(self, nodes: Tensor, codes: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Terms less the part that attention predicts from covariates, and each cell's loss for it."""

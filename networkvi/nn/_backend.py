@@ -30,8 +30,8 @@ def has_fixed_shapes() -> bool:
 def backend(*tensors: Tensor) -> ModuleType:
     """The back end for these tensors.
 
-    Each is a module with `walk`, `linear`, `negative_binomial` and `bernoulli`. Those that take sparse
-    counts also have `spread` and `project`.
+    Each is a module with `walk`, `linear`, `negative_binomial`, `mixture` and `bernoulli`. Those that take
+    sparse counts also have `spread` and `project`.
     """
     if has_fixed_shapes():
         return _bags

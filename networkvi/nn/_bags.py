@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import embedding_bag, leaky_relu
+from torch.nn.functional import embedding_bag, leaky_relu, logsigmoid
 
-from networkvi.nn._likelihood_kernels import MAX_PROBABILITY, MIN_MEAN
+from networkvi.nn._peak_kernels import MAX_PROBABILITY
+from networkvi.nn._plain import mixture as mixture
+from networkvi.nn._rna_kernels import MIN_MEAN
 
 if TYPE_CHECKING:
     from networkvi.nn._graph import Graph
@@ -98,6 +100,6 @@ class _NegativeBinomial(torch.autograd.Function):
 negative_binomial = _NegativeBinomial.apply
 
 
-def bernoulli(logits: Tensor, log_cell: Tensor, log_region: Tensor, counts: Tensor) -> Tensor:
-    log_p = torch.nn.functional.logsigmoid(logits) + log_cell[:, None] + log_region
+def bernoulli(logits: Tensor, bias: Tensor, log_cell: Tensor, log_region: Tensor, counts: Tensor) -> Tensor:
+    log_p = logsigmoid(logits + bias) + log_cell[:, None] + log_region
     return torch.where(counts > 0, log_p, torch.log1p(-MAX_PROBABILITY * log_p.exp())).sum(1)

@@ -22,8 +22,8 @@ class FreePrograms(nn.Module):
         self.register_buffer("slot", torch.tensor(slot, dtype=torch.int64), persistent=False)
         self.weight = nn.Parameter(torch.randn(len(columns), n_programs) / (3 * len(columns)) ** 0.5)
 
-    def forward(self, features: Tensor | SparseRows) -> Tensor:
-        """Map `(n_features, n_cells)`, or a sparse minibatch, to `(n_cells, n_programs)`."""
+    def forward(self, features: Tensor | SparseRows, centre: Tensor) -> Tensor:
+        """Map `(n_features, n_cells)`, or a sparse minibatch, less `centre` to `(n_cells, n_programs)`."""
         if isinstance(features, SparseRows):
-            return backend(self.weight, features.values).project(self.weight, features, self)
-        return features.index_select(0, self.columns).T @ self.weight
+            return backend(self.weight, features.values).project(self.weight, features, centre, self)
+        return (features - centre[:, None]).index_select(0, self.columns).T @ self.weight

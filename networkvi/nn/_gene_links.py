@@ -46,11 +46,5 @@ class GeneLinks(nn.Module):
 
     def encode(self, features: Tensor | SparseRows, *, centre: Tensor | None = None) -> Tensor:
         """The genes' units for features less `centre`, with cells last on both sides."""
-        graph, weight = self.links.graph, self.links()
-        if centre is not None and isinstance(features, Tensor):
-            features, centre = features - centre[:, None], None
-        genes = graph.linear(features, weight)
-        if centre is not None:
-            shares = weight * centre.index_select(0, graph.source)
-            genes = genes + weight.new_zeros(graph.n_rows).index_add(0, graph.target, -shares)[:, None]
+        genes = self.links.graph.linear(features, self.links(), centre)
         return genes if self.pairs is None else genes + self.pairs.graph.linear(genes, self.pairs())

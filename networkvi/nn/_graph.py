@@ -62,10 +62,12 @@ class Graph(nn.Module):
         with torch.autocast(weight.device.type, enabled=False):
             return backend(weight).walk(inputs, weight, centre, slope, self)
 
-    def linear(self, inputs: Tensor | SparseRows, weight: Tensor) -> Tensor:
-        """The plain weighted sums of a one-level graph, from cells-last inputs or a sparse minibatch."""
+    def linear(self, inputs: Tensor | SparseRows, weight: Tensor, centre: Tensor | None = None) -> Tensor:
+        """The weighted sums of a one-level graph, of cells-last or sparse inputs less `centre`."""
         if isinstance(inputs, SparseRows):
-            return backend(weight, inputs.values).spread(weight, inputs, self)
+            centre = weight.new_zeros(self.n_inputs) if centre is None else centre
+            return backend(weight, inputs.values).spread(weight, inputs, centre, self)
+        inputs = inputs if centre is None else inputs - centre[:, None]
         weight = at_least_float32(weight)
         with torch.autocast(weight.device.type, enabled=False):
             return backend(weight).linear(inputs.to(weight.dtype), weight, self)

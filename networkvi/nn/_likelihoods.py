@@ -6,8 +6,8 @@ from torch.nn.functional import logsigmoid
 
 from networkvi.nn._backend import backend
 from networkvi.nn._bags import log_zero_and_count
-from networkvi.nn._likelihood_kernels import MIN_MEAN
-from networkvi.nn._plain import at_least_float32, log_binomial, mean_counts, nb_parts
+from networkvi.nn._plain import at_least_float32, mean_counts, nb_parts
+from networkvi.nn._rna_kernels import MIN_MEAN
 from networkvi.nn._sparse_rows import SparseRows
 
 Counts = SparseRows | Tensor
@@ -46,17 +46,11 @@ def negative_binomial_mixture(
     x: Tensor, log_background: Tensor, log_foreground: Tensor, log_theta: Tensor, foreground_logits: Tensor
 ) -> Tensor:
     """Dense counts from a background or a foreground of one dispersion, `(n_cells, n_features)`."""
-    theta = log_theta.exp()
-    both = x + theta
-
-    def component(log_mean: Tensor) -> Tensor:
-        return x * log_mean - both * torch.log(theta + log_mean.exp())
-
-    mixed = torch.logaddexp(component(log_background), component(log_foreground) + foreground_logits)
-    return mixed + logsigmoid(-foreground_logits) + theta * log_theta + log_binomial(x, theta)
+    given = log_background, log_foreground, foreground_logits, log_theta, x
+    return backend(*given).mixture(*given)
 
 
-def bernoulli(ones: Counts, logits: Tensor, log_cell: Tensor, log_region: Tensor) -> Tensor:
-    """Peaks seen with probability `sigmoid(logits)` times a cell's and a region's factor, each at most 1."""
+def bernoulli(ones: Counts, logits: Tensor, bias: Tensor, log_cell: Tensor, log_region: Tensor) -> Tensor:
+    """Peaks seen with probability `sigmoid(logits + bias)` times a cell's and a region's factor up to 1."""
     logits = at_least_float32(logits)
-    return backend(logits).bernoulli(logits, at_least_float32(log_cell), log_region, ones)
+    return backend(logits).bernoulli(logits, bias, at_least_float32(log_cell), log_region, ones)

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import leaky_relu, logsigmoid
 
-from networkvi.nn._likelihood_kernels import MAX_PROBABILITY, MIN_MEAN
+from networkvi.nn._peak_kernels import MAX_PROBABILITY
+from networkvi.nn._rna_kernels import MIN_MEAN
 from networkvi.nn._sparse_rows import SparseRows
 
 if TYPE_CHECKING:
@@ -84,12 +85,12 @@ def linear(inputs: Tensor, weight: Tensor, graph: "Graph") -> Tensor:
     return walk(inputs, weight, weight.new_zeros(graph.n_inputs + graph.n_rows), 1.0, graph)
 
 
-def spread(weight: Tensor, rows: SparseRows, graph: "Graph") -> Tensor:
-    return graph.linear(rows.to_dense().T, weight)
+def spread(weight: Tensor, rows: SparseRows, centre: Tensor, graph: "Graph") -> Tensor:
+    return graph.linear(rows.to_dense().T, weight, centre)
 
 
-def project(weight: Tensor, rows: SparseRows, layer: "FreePrograms") -> Tensor:
-    return layer.forward(rows.to_dense().T)
+def project(weight: Tensor, rows: SparseRows, centre: Tensor, layer: "FreePrograms") -> Tensor:
+    return layer.forward(rows.to_dense().T, centre)
 
 
 def mean_counts(counts: SparseRows, logits: Tensor) -> Tensor:
@@ -113,8 +114,19 @@ def negative_binomial(logits: Tensor, theta: Tensor, counts: SparseRows) -> Tens
     return zeros.sum(1) + counts.sum_by_cell(added)
 
 
-def bernoulli(logits: Tensor, log_cell: Tensor, log_region: Tensor, ones: SparseRows) -> Tensor:
-    log_p = logsigmoid(logits) + log_cell[:, None] + log_region
+def mixture(back: Tensor, fore: Tensor, logits: Tensor, log_theta: Tensor, x: Tensor) -> Tensor:
+    theta = log_theta.exp()
+    both = x + theta
+
+    def component(log_mean: Tensor) -> Tensor:
+        return x * log_mean - both * torch.log(theta + log_mean.exp())
+
+    mixed = torch.logaddexp(component(back), component(fore) + logits)
+    return mixed + logsigmoid(-logits) + theta * log_theta + log_binomial(x, theta)
+
+
+def bernoulli(logits: Tensor, bias: Tensor, log_cell: Tensor, log_region: Tensor, ones: SparseRows) -> Tensor:
+    log_p = logsigmoid(logits + bias) + log_cell[:, None] + log_region
     zeros = torch.log1p(-MAX_PROBABILITY * log_p.exp())
     stored = (ones.cell, ones.feature)
     return zeros.sum(1) + ones.sum_by_cell(log_p[stored] - zeros[stored])

@@ -97,12 +97,13 @@ def test_any_wiring_equals_the_dense_reference(seed, sparse, dtype):
     links, pairs = (*links, rng.random(len(links[0])) + 0.1), (*pairs, rng.uniform(-1, 1, len(pairs[0])))
     block = GeneLinks(20, list("ABCDEFGH"), links, pairs, 1 + seed % 3).to(dtype)
     programs = FreePrograms(20, np.array([3, 4, 17]), 5).to(dtype)
-    x = torch.tensor(rng.poisson(0.5, (6, 20)), dtype=dtype)
+    x = torch.tensor(rng.poisson(0.5, (37, 20)), dtype=dtype)
     given = SparseRows.from_dense(x) if sparse else x.T
+    x = x - (centre := torch.tensor(rng.random(20), dtype=dtype))
     genes = dense_matrix(block.links)[:, :20] @ x.T
     genes = genes + dense_matrix(block.pairs)[:, : len(genes)] @ genes
     leaves = [*block.parameters(), programs.weight]
-    ours = with_gradients(torch.cat([block.encode(given), programs(given).T]), leaves)
+    ours = with_gradients(torch.cat([block.encode(given, centre=centre), programs(given, centre).T]), leaves)
     expected = with_gradients(torch.cat([genes, (x[:, [3, 4, 17]] @ programs.weight).T]), leaves)
     assert_close(ours, expected, rtol=1e-4, atol=1e-4)
 

@@ -67,7 +67,8 @@ def test_poisson_equals_torch(counts):
     compare(likelihoods.poisson, oracle, counts, [torch.randn_like(counts)], torch.float64)
 
 
-def test_mixture_equals_scvi(counts):
+@both_paths
+def test_mixture_equals_scvi(counts, dtype):
     def oracle(x, back, fore, log_theta, logits):
         return NegativeBinomialMixture(back.exp(), fore.exp(), log_theta.exp(), -logits).log_prob(x).sum(1)
 
@@ -75,19 +76,17 @@ def test_mixture_equals_scvi(counts):
         return likelihoods.negative_binomial_mixture(rows.to_dense(), *parameters).sum(1)
 
     back, fore, logits = torch.randn(3, *counts.shape, dtype=torch.float64)
-    compare(
-        ours, oracle, counts.round(), [back, fore + 3, torch.randn_like(counts[0]), logits], torch.float64
-    )
+    compare(ours, oracle, counts.round(), [back, fore + 3, 2 * torch.randn_like(counts[0]), logits], dtype)
 
 
 @both_paths
 def test_bernoulli_equals_torch(counts, dtype):
-    def oracle(x, logits, cell, region):
-        return (
-            Bernoulli(logits.sigmoid() * cell.exp()[:, None] * region.exp()).log_prob((x > 0).double()).sum(1)
-        )
+    def oracle(x, logits, bias, cell, region):
+        chance = (logits + bias).sigmoid() * cell.exp()[:, None] * region.exp()
+        return Bernoulli(chance).log_prob((x > 0).double()).sum(1)
 
-    parameters = [4 * torch.randn_like(counts), -torch.rand_like(counts[:, 0]), -torch.rand_like(counts[0])]
+    parameters = [4 * torch.randn_like(counts), torch.randn_like(counts[0])]
+    parameters += [-0.5 - torch.rand_like(counts[:, 0]), -torch.rand_like(counts[0])]
     compare(likelihoods.bernoulli, oracle, counts, parameters, dtype)
 
 
@@ -97,4 +96,4 @@ def test_an_empty_cell_is_certain_and_a_nan_is_not_hidden(dtype):
     logits = torch.tensor([[1, 2, 3], [0, torch.nan, 0]], dtype=dtype)
     value = likelihoods.negative_binomial(rows, logits, torch.ones(3, dtype=dtype))
     assert value[0] == 0 and value[1].isnan()
-    assert likelihoods.bernoulli(rows, logits, -logits.new_ones(2), -logits.new_ones(3))[1].isnan()
+    assert likelihoods.bernoulli(rows, logits, logits[0], -logits.new_ones(2), -logits.new_ones(3))[1].isnan()
