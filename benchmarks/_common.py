@@ -16,7 +16,9 @@ import torch
 DATA = Path(os.environ.get("NETWORKVI_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 OUT = Path(__file__).parent / "out"
 PEERS = {"kang": "scVI", "liu": "totalVI", "snare": "MultiVI"}
-BATCH_KEYS = {"kang": "condition"} | dict.fromkeys(("liu", "snare", "studies", "media", "hao"), "batch")
+BATCH_KEYS = {"kang": "condition"} | dict.fromkeys(
+    ("liu", "snare", "snare-all", "studies", "media", "hao"), "batch"
+)
 QUIET = {"enable_progress_bar": False, "early_stopping": False}
 
 
@@ -75,7 +77,7 @@ def prior_options(name: str) -> dict:
     """Mouse data need annotations and coordinates of their own."""
     import networkvi as nvi
 
-    if name not in ("snare", "media"):
+    if name not in ("snare", "snare-all", "media"):
         return {}
     priors = DATA / "priors"
     return {

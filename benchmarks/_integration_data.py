@@ -31,8 +31,8 @@ def _read(name: str) -> ad.AnnData | md.MuData:
         return data
     if name == "hao":
         return md.read_h5mu(DATA / "cells/cite_mosaic_hao2021_tiny.h5mu")
-    data = load(name, N_CELLS[name], 2000)
-    if name == "snare":
+    data = load(name.removesuffix("-all"), N_CELLS.get(name), 2000)
+    if name.startswith("snare"):
         # Rare peaks take most of MultiVI's time, and its tutorial leaves them out too.
         common = np.asarray((data["atac"].X > 0).mean(0)).ravel() > 0.01
         obs = data.obs

@@ -32,7 +32,11 @@ OPTIONS = {
     "tads": {"interactions": DATA / "priors/GM12878_hg38_fine.bed.gz"},
     "collectri": {"interactions": DATA / "priors/collectri_human.csv.gz"},
 }
-TRAINING = {"adversary": {"adversary": True}, "no-adversary": {"adversary": False}}
+TRAINING = {
+    "adversary": {"adversary": True},
+    "no-adversary": {"adversary": False},
+    "no-stopping": {"early_stopping": False},
+}
 MIXING = {"mixing-0": 0, "mixing-2": 2, "mixing-4": 4}
 ONE_SEED = ("pca", "peer", "peer-with-our-steps", "scanvi", "scanvi-tutorial")
 
@@ -168,6 +172,7 @@ _ALL = ("pca", "harmony", "peer", "raw", "ours")
 TASKS = {
     **{name: (partial(integration, name), (*_ALL, "peer-with-our-steps")) for name in ("kang", "studies")},
     **{name: (partial(integration, name), (*_ALL, "harmony-all")) for name in ("liu", "snare")},
+    "snare-all": (partial(integration, "snare-all"), ("harmony", "ours")),
     "media": (media, _ALL),
     "mosaic": (mosaic, ("raw", "ours")),
     **{
