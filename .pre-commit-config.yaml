@@ -18,3 +18,9 @@ repos:
         language: system
         files: ^networkvi/.*\.py$
         pass_filenames: false
+      - id: lint-imports
+        name: import-linter
+        entry: .venv/bin/lint-imports
+        language: system
+        files: ^networkvi/.*\.py$
+        pass_filenames: false

@@ -38,7 +38,7 @@ jobs:
       - run: make docs
       - run: make package
       - name: The offline tutorials
-        run: .venv/bin/python scripts/run_tutorials.py --quick tutorials/1_*.ipynb tutorials/4_*.ipynb
+        run: .venv/bin/python scripts/run_tutorials.py --quick tutorials/[146]_*.ipynb
       - name: The tutorials that download their data
         continue-on-error: true # Their public addresses have not been tried.
-        run: .venv/bin/python scripts/run_tutorials.py --quick tutorials/[235]_*.ipynb
+        run: .venv/bin/python scripts/run_tutorials.py --quick tutorials/[2357]_*.ipynb

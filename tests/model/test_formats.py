@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import anndata
 import mudata
 import numpy as np
 import pytest
@@ -13,9 +14,8 @@ from networkvi import NETWORKVI
 FOLDERS = sorted(Path(__file__).with_name("stored").iterdir())
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_a_stored_model_gives_its_results(folder):
-    model, expected = NETWORKVI.load(folder, accelerator="cpu"), np.load(folder / "expected.npz")
+def results(folder):
+    model = NETWORKVI.load(folder, accelerator="cpu")
     found = {
         "latent": model.get_latent_representation(),
         "rna": model.get_normalized_expression(),
@@ -31,12 +31,26 @@ def test_a_stored_model_gives_its_results(folder):
             encoder, part = model.module.encoders[name], batch.measured[name]
             values = encoder.activity(encoder.scaler(part)).detach()
             found[f"{name} terms"] = part.spread(values, batch.n_cells, np.nan)
+        return found
+    query = NETWORKVI.load(folder, prefix="query_", accelerator="cpu")
+    return found | {
+        "raw": model.get_latent_representation(raw=True),
+        "labels": model.predict(soft=True),
+        "programs": model.score_programs(anndata.read_h5ad(folder / "programs.h5ad")).X,
+        "query latent": query.get_latent_representation(),
+        "query novelty": query.get_novelty(),
+    }
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_stored_model_gives_its_results(folder):
+    found, expected = results(folder), np.load(folder / "expected.npz")
     assert set(found) == set(expected)
     for name, values in found.items():
         assert_allclose(values, expected[name], rtol=1e-3, atol=1e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", [f for f in FOLDERS if (f / "last.ckpt").exists()], ids=lambda f: f.name)
 def test_a_stored_checkpoint_resumes(toy, folder, tmp_path):
     shutil.copy(folder / "last.ckpt", tmp_path)
     mdata, stored = mudata.read_h5mu(folder / "mdata.h5mu"), NETWORKVI.load(folder)
