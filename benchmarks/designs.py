@@ -9,7 +9,6 @@ one thread. The peer takes seconds for each comparison, so it gets only the firs
 import argparse
 import gzip
 import re
-import resource
 import subprocess
 import sys
 import time
@@ -38,7 +37,7 @@ FILES = {
 HALLMARK = common.DATA / "priors/h.all.v7.0.symbols.gmt.gz"
 COLLECTRI = common.DATA / "priors/collectri_human.csv.gz"
 COVID, IFNB = ("condition", "Severe", "HC"), ("condition", "stimulated", "control")
-EPOCHS, N_TRAINING, N_RUNS, N_THINNINGS = 20, 5000, 50, 3
+EPOCHS, N_TRAINING, N_RUNS, N_THINNINGS = 20, 5000, 100, 3
 
 
 @cache
@@ -290,7 +289,7 @@ def one_screen(n_groups: int) -> None:
     counts = data.X[np.random.default_rng(0).integers(data.n_obs, size=len(groups))]
     cells = ad.AnnData(counts, {"target": pd.Categorical(groups)}, data.var)
     table = timed(model.differential_terms, "target", None, "-1", adata=cells)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    peak = common.peak_gib()
     with_hit = table["group"][table["padj"] < 0.05].nunique()
     print(f"  {n_groups:,} groups, {len(table):,} rows: {peak:.2f} GiB at most; {with_hit} groups with a hit")
 

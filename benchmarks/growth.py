@@ -16,7 +16,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from _common import QUIET, load, prepare
+from _common import QUIET, load, peak_gib, prepare
 from lightning.pytorch.callbacks import LambdaCallback
 
 import networkvi as nvi
@@ -96,12 +96,10 @@ def capped(path: Path) -> str:
     resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9, 4 * 10**9))
     genes = pd.DataFrame(index=[f"g{gene}" for gene in range(5000)])
     prior = nvi.prior.from_edges(pd.DataFrame({"term": "all", "gene": genes.index}))
-    start, before = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    start, before = time.process_time(), peak_gib()
     try:
         nvi.prior.wire(genes, "rna", prior, interactions=path)
-        outcome = (
-            f"wired with {(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**20:.2f} GiB"
-        )
+        outcome = f"wired with {peak_gib() - before:.2f} GiB"
     except (MemoryError, ValueError) as error:
         outcome = f"refused ({error})"
     return f"{outcome} in {time.process_time() - start:.1f} s"

@@ -7,7 +7,6 @@ packages cnmf, scspectra and scarches. Times are CPU seconds on one thread, but 
 """
 
 import argparse
-import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -130,7 +129,7 @@ def one_size(folder: Path, path: Path | None) -> str:
     model = nvi.NETWORKVI.load(folder, common.load("kang"))
     adata, start = path and ad.read_h5ad(path, backed="r"), time.perf_counter()
     programs = model.discover_programs(adata)
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    seconds, peak = time.perf_counter() - start, common.peak_gib()
     return f"{programs.n_obs:,} cells: {seconds:.1f} s, {peak:.2f} GiB at most, {programs.n_vars} programs"
 
 

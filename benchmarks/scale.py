@@ -6,7 +6,6 @@ covers set-up and training.
 """
 
 import argparse
-import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -18,7 +17,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from _common import QUIET, epoch_timer, load, ours, prepare
+from _common import QUIET, epoch_timer, load, ours, peak_gib, prepare
 
 BLOCK = 50_000
 
@@ -54,7 +53,7 @@ def measure(path: Path | None, backed: bool, threads: int) -> dict[str, float]:
     marks.append(time.perf_counter())
     model.train(max_epochs=1, callbacks=[timer], **QUIET)
     row = {"set-up s": marks[1] - marks[0], "cells/s": len(model.train_indices) / timer.seconds[0]}
-    return row | {"peak GiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}
+    return row | {"peak GiB": peak_gib()}
 
 
 def main() -> None:

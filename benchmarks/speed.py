@@ -5,7 +5,6 @@ Run `python benchmarks/speed.py` on a quiet machine. Each model trains in a proc
 """
 
 import argparse
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -13,7 +12,7 @@ from multiprocessing import get_context
 import numpy as np
 import pandas as pd
 import torch
-from _common import PEERS, QUIET, epoch_timer, load, ours, peer, prepare
+from _common import PEERS, QUIET, epoch_timer, load, ours, peak_gib, peer, prepare
 
 N_CELLS = {"kang": None, "liu": 10000, "snare": 3000}
 EPOCHS = 4
@@ -49,7 +48,7 @@ def measure(name: str, is_ours: bool, threads: int) -> dict[str, float]:
         "build s": built,
         "epoch s": epoch,
         "step ms": 1000 * epoch / np.ceil(len(model.train_indices) / 128),
-        "peak GiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+        "peak GiB": peak_gib(),
         "products ms": products_ms(model) if is_ours and name == "kang" else np.nan,
     }
 
