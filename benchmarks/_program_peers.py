@@ -8,7 +8,7 @@ import numpy as np
 import scanpy as sc
 
 Found = tuple[np.ndarray, np.ndarray]
-N_FACTORS, N_RUNS = 30, 20  # cNMF has no default for the first; its 100 runs would take five times as long.
+N_FACTORS = 30  # cNMF has no default for this.
 
 
 def cnmf(adata: ad.AnnData, sets: dict[str, np.ndarray]) -> Found:
@@ -17,7 +17,7 @@ def cnmf(adata: ad.AnnData, sets: dict[str, np.ndarray]) -> Found:
     with tempfile.TemporaryDirectory() as folder:
         ad.AnnData(adata.X, adata.obs[[]], adata.var[[]]).write_h5ad(path := Path(folder) / "counts.h5ad")
         run = cNMF(output_dir=folder, name="run")
-        run.prepare(str(path), components=[N_FACTORS], n_iter=N_RUNS, seed=0)
+        run.prepare(str(path), components=[N_FACTORS], seed=0)
         run.factorize()
         run.combine()
         run.consensus(k=N_FACTORS, show_clustering=False)

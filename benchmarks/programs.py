@@ -24,7 +24,7 @@ from sklearn.metrics import roc_auc_score
 
 import networkvi as nvi
 
-SEEDS = range(10, 15)  # The defaults were chosen on Kang, with seeds 0 and 1.
+SEEDS = range(10, 15)  # Defaults were chosen on Kang's seeds 0 and 1, PBMC's seed 10, and Buettner.
 N_SPLITS, N_NOISE = 50, 10
 
 
