@@ -106,7 +106,7 @@ def knn_accuracy(latent: np.ndarray, labels: np.ndarray) -> float:
 
 
 def peak_gib() -> float:
-    """The process's own peak memory, on Linux. `ru_maxrss` would include that of the process that started it."""
+    """The peak memory of this process alone, on Linux. `ru_maxrss` would include its parent's."""
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
 
 
