@@ -94,7 +94,8 @@ class IntegrationMixin(Core):
         is_novel = novelty(self._fitted, cells, positions, points, batch_size) > max_novelty
         codes = np.where(is_novel, len(classes), chances.argmax(1))
         labels = pd.Categorical.from_codes(codes, [*classes, setup.unlabeled_category])
-        return pd.Series(labels, names, name=setup.labels_key)
+        # Some of scanpy's plots fail on a category that no cell has.
+        return pd.Series(labels.remove_unused_categories(), names, name=setup.labels_key)
 
     def get_novelty(
         self, adata: Data | None = None, *, indices: Any = None, batch_size: int | None = None

@@ -28,6 +28,7 @@ def test_a_few_labels_give_the_rest(labelled):
     assert list(chances) == ["k0", "k1", "k2"]
     assert_allclose(chances.sum(axis=1), 1)
     assert_allclose(labelled.predict(indices=[7, 2], soft=True), chances.iloc[[7, 2]], atol=1e-4)
+    assert list(labelled.predict(indices=[7]).cat.categories) == [obs["kind"].iloc[7]]
 
 
 def test_probabilities_are_the_shares_that_labels_were_drawn_with(toy, labelled):
