@@ -25,7 +25,7 @@ import networkvi as nvi
 EXPECTED = re.compile(r"virus|viral|interferon|cytokine|interleukin|innate immune")
 DECOY = "regulation of bone mineralization"
 N_TRAINING, N_SHARED, N_SPLITS = 5000, 1200, 30
-FOLDS, N_ROUNDS, N_PROGRAMS, N_PLANTED, WRONG = (1.2, 1.5, 2.0, 3.0), 5, 8, 400, 0.3
+FOLDS, N_ROUNDS, N_PROGRAMS, N_PLANTED, WRONG = (1.2, 1.5, 2.0, 3.0), 20, 8, 400, 0.3
 CONTRAST = ("condition", "stimulated", "control")
 
 
