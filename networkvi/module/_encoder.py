@@ -26,6 +26,7 @@ from networkvi.prior import Wiring
 
 Inputs = Tensor | SparseRows
 _MIN_SD = 0.01  # A term that is constant in the reference stays near zero.
+_DENSE_ROWS = 256  # Depth-free inputs are dense, and there may be 200,000 peaks.
 
 
 class Encoder(nn.Module):
@@ -142,7 +143,7 @@ class Encoder(nn.Module):
         self.scaler.calibrate(part)
         if self.terms is not None:
             self.terms.calibrate(self._genes(self.scaler(part)).T)
-            self.standardise([part])
+            self.standardise(part.chunks(_DENSE_ROWS))
 
     @torch.no_grad()
     def standardise(self, parts: Iterable[Measured]) -> None:

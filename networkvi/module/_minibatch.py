@@ -1,5 +1,6 @@
 """What the VAE takes: sparse counts of the cells that each modality measured, and covariates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -39,6 +40,13 @@ class Measured:
             cells = None if last - first == stop - start else self.cells[first:last] - start
         mask = self.mask if self.mask is None or len(self.mask) == 1 else self.mask[first:last]
         return type(self)(self.counts.narrow(first, last), cells, mask) if last > first else None
+
+    def chunks(self, size: int) -> Iterator[Self]:
+        """Its rows, `size` at a time, with no place in any minibatch."""
+        for start in range(0, self.counts.n_cells, size):
+            stop = min(start + size, self.counts.n_cells)
+            mask = self.mask if self.mask is None or len(self.mask) == 1 else self.mask[start:stop]
+            yield type(self)(self.counts.narrow(start, stop), None, mask)
 
 
 @dataclass

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import networkvi as nvi
 from networkvi.data import ThinnedCells
+from networkvi.nn import SparseRows
 
 
 def test_protein_activities_do_not_change_with_the_level_of_staining(rich, mosaic):
@@ -26,6 +27,17 @@ def test_real_atac_activities_do_not_follow_the_library_size(shared):
     terms = nvi.NETWORKVI(peaks).get_term_activity().to_df()
     correlation = terms.corrwith(np.log1p(peaks.to_df().sum(axis=1)))
     assert abs(correlation.median()) < 0.1 and correlation.abs().quantile(0.95) < 0.35
+
+
+def test_a_new_model_standardises_its_peaks_terms_without_a_dense_table_of_all_cells(toy, monkeypatch):
+    """With 200,000 peaks, such tables took 4 GiB."""
+    sizes, to_dense = [], SparseRows.to_dense
+    monkeypatch.setattr(SparseRows, "to_dense", lambda rows: sizes.append(rows.n_cells) or to_dense(rows))
+    model = toy.model(toy.mudata(n_cells=700, modalities=("rna", "atac")))
+    assert max(sizes) <= 256
+    activity = model.get_term_activity(modality="atac").X
+    assert_allclose(activity.mean(0), 0, atol=1e-3)
+    assert np.median(activity.std(0)) == pytest.approx(1, abs=1e-3)
 
 
 def thinned(data, keep):
