@@ -1,7 +1,7 @@
 """What the VAE takes: sparse counts of the cells that each modality measured, and covariates."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -43,10 +43,10 @@ class Measured:
 
     def chunks(self, size: int) -> Iterator[Self]:
         """Its rows, `size` at a time, with no place in any minibatch."""
-        for start in range(0, self.counts.n_cells, size):
-            stop = min(start + size, self.counts.n_cells)
-            mask = self.mask if self.mask is None or len(self.mask) == 1 else self.mask[start:stop]
-            yield type(self)(self.counts.narrow(start, stop), None, mask)
+        rows, n_rows = replace(self, cells=None), self.counts.n_cells
+        for start in range(0, n_rows, size):
+            if (part := rows.narrow(start, min(start + size, n_rows))) is not None:
+                yield part
 
 
 @dataclass
