@@ -47,9 +47,7 @@ def planted(options: argparse.Namespace) -> None:
 def peers(options: argparse.Namespace) -> None:
     """Half of Kang's control cells, with well expressed genes alone, and with faint ones too."""
     for name in ("bright", "faint"):
-        # On the larger set, Spectra takes hours.
-        chosen = [peer for peer in options.peers if (peer, name) != ("Spectra", "faint")]
-        rows = [recovery.peer(peer, name, SEEDS[0], options.cache) for peer in chosen]
+        rows = [recovery.peer(peer, name, SEEDS[0], options.cache) for peer in options.peers]
         print(name, flush=True)
         show(pd.concat([*rows, recovery.ours(name, SEEDS[0], options.cache)]))
 
@@ -111,17 +109,17 @@ def liu(options: argparse.Namespace) -> None:
 
 
 def noise(options: argparse.Namespace) -> None:
-    """Negative binomial counts with the gene levels and depths of 2,000 of Kang's cells, and nothing else."""
-    real, sizes = common.load("kang", 2000, 2000), []
-    means = np.outer(real.X.sum(1), real.X.sum(0)) / real.X.sum()
-    for seed in range(N_NOISE):
-        rng = np.random.default_rng(seed)
-        counts = sp.csr_matrix(rng.poisson(means * rng.gamma(5, 0.2, means.shape)).astype(np.float32))
-        adata = ad.AnnData(counts, real.obs[[]], real.var[[]])
-        sizes.append(
-            recovery.trained(adata, options.cache / f"noise-{seed}", seed)[0].discover_programs().n_vars
-        )
-    print(f"Programs in each run: {sizes}")
+    """Negative binomial counts with the gene levels and depths of Kang's cells, and nothing else."""
+    for n_cells in (2000, 8000):
+        real, sizes = common.load("kang", n_cells, 2000), []
+        means = np.outer(real.X.sum(1), real.X.sum(0)) / real.X.sum()
+        for seed in range(N_NOISE):
+            rng = np.random.default_rng(seed)
+            counts = sp.csr_matrix(rng.poisson(means * rng.gamma(5, 0.2, means.shape)).astype(np.float32))
+            adata = ad.AnnData(counts, real.obs[[]], real.var[[]])
+            model = recovery.trained(adata, options.cache / f"noise-{n_cells}-{seed}", seed)[0]
+            sizes.append(model.discover_programs().n_vars)
+        print(f"Programs in each run of {n_cells:,} cells: {sizes}", flush=True)
 
 
 def one_size(folder: Path, path: Path | None) -> str:

@@ -9,11 +9,11 @@ from anndata import AnnData
 from networkvi.data import Cells, Labels, label
 from networkvi.infer import Fitted, evenly
 from networkvi.programs._background import follow
-from networkvi.programs._correlation import correlation, summed
+from networkvi.programs._correlation import Correlation, correlation, summed
 from networkvi.programs._names import Terms, best_terms, readable
 from networkvi.programs._residuals import Residuals, one_hot
 from networkvi.programs._scoring import Scoring, scored_obs
-from networkvi.programs._search import Found, cosines, search
+from networkvi.programs._search import Found, cosines, is_depth, search
 
 _STABLE, _MIN_STABILITY = 0.8, 0.3
 _MIN_CELLS_TO_VOUCH = 1000  # In fewer, a few poor cells can draw a term's genes together.
@@ -28,12 +28,13 @@ def discover(
     residuals = Residuals(fitted, cells, modality, positions, groups)
     seeding = Terms.of(fitted.wirings[modality]) if len(fitted.wirings[modality].term_ids) else naming
     seeds = seeding.specific(residuals.features)
-    found, stability, sd = _search_thrice(residuals, seeds)
-    followed = follow(residuals, found, sd)
+    found, stability, whole = _search_thrice(residuals, seeds)
+    followed = follow(residuals, found, whole.sd)
     # What neither half shows is mostly noise, unless it was grown into the genes of one term.
     is_vouched = found.is_grown & (best_terms(found.proven, seeds)["term"].to_numpy() >= 0)
     is_vouched &= len(residuals.positions) >= _MIN_CELLS_TO_VOUCH
-    kept = ~followed.is_odd & (is_vouched | (stability >= _MIN_STABILITY))
+    is_nuisance = followed.is_odd | is_depth(found.weights, whole, residuals.level)
+    kept = ~is_nuisance & (is_vouched | (stability >= _MIN_STABILITY))
     if not kept.any():
         warnings.warn(
             f"No program stands out from the noise of these {len(residuals.positions):,} cells.", stacklevel=3
@@ -70,18 +71,18 @@ def discover(
     return AnnData(scores, scored_obs(cells, positions, lacking), var, {"networkvi": uns}, varm=varm)
 
 
-def _search_thrice(residuals: Residuals, terms: Terms) -> tuple[Found, np.ndarray, np.ndarray]:
-    """The programs of all cells, how well each comes back in both halves, and the features' spread."""
+def _search_thrice(residuals: Residuals, terms: Terms) -> tuple[Found, np.ndarray, Correlation]:
+    """The programs of all cells, how well each comes back in both halves, and the features' correlations."""
     observed, left = summed(residuals, 2)
 
-    def run(parts: slice) -> tuple[Found, np.ndarray]:
+    def run(parts: slice) -> tuple[Found, Correlation]:
         whole = correlation(*observed[parts])
         unexplained = correlation(*left[parts]) if left else None
-        return search(whole, unexplained, terms.members, residuals.level), whole.sd
+        return search(whole, unexplained, terms.members, residuals.level), whole
 
-    found, sd = run(slice(0, 2))
     halves = [run(slice(half, half + 1))[0].weights for half in range(2)]
-    return found, np.minimum(*(cosines(found.weights, half).max(1, initial=0) for half in halves)), sd
+    found, whole = run(slice(0, 2))
+    return found, np.minimum(*(cosines(found.weights, half).max(1, initial=0) for half in halves)), whole
 
 
 def _standardised(

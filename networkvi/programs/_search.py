@@ -7,13 +7,14 @@ import scipy.sparse as sp
 
 from networkvi.programs._correlation import Correlation
 from networkvi.programs._strong import members_only, strong_components
-from networkvi.programs._weak import weak_programs
+from networkvi.programs._weak import fold_response, weak_programs
 
 # Cosines between two programs' weights. What the model leaves of a strong program is less like it, but has
 # few genes of its own.
 _SAME, _REMNANT = 0.6, 0.4
 _N_LEADING = 15
 _MIN_FEATURES = 3
+_MIN_VARIANCE = 1.05  # Independent features have 1.
 
 
 class Found(NamedTuple):
@@ -58,6 +59,20 @@ def search(
     weights, proven = (np.array([row[part] for row in rows]).reshape(-1, len(level)) for part in (0, 1))
     component, is_grown = np.array([row[2] for row in rows], int), np.array([row[3] for row in rows], bool)
     return Found(weights, proven, component, is_grown, components)
+
+
+def is_depth(weights: np.ndarray, observed: Correlation, level: np.ndarray) -> np.ndarray:
+    """Whether each program's features are independent, once a change in all features together is known.
+
+    A few abundant genes rule a cell's total, and all other genes move against their noise.
+    """
+    sums = np.vstack([weights, fold_response(level) / observed.sd]).astype(np.float32)
+    sums /= np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)
+    covariance = (sums @ observed.matrix + sums) @ sums.T
+    own, shared, overall = covariance.diagonal()[:-1], covariance[-1, :-1], max(covariance[-1, -1], 1e-6)
+    # Depth moves a program by about its part in all features. A steeper slope is the program moving them.
+    slope = (shared / overall).clip(0, 2 * sums[:-1] @ sums[-1])
+    return own - 2 * slope * shared + slope**2 * overall < _MIN_VARIANCE
 
 
 def _echoes(weights: np.ndarray, other: np.ndarray) -> bool:

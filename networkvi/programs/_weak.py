@@ -37,8 +37,7 @@ def weak_programs(left: Correlation, members: sp.csr_matrix, level: np.ndarray) 
         loadings = vectors[:, large] * np.sqrt(values[large] - 1)
         matrix -= loadings @ loadings.T
         np.fill_diagonal(matrix, 0)
-    # One fold change moves a gene's residual in proportion to this.
-    response = np.sqrt(level / (1 + level / 2))
+    response = fold_response(level)
     seeds = []
     for vector in vectors[:, ~large].T:
         start = (vector * np.sign((vector**3).sum())).clip(min=0)
@@ -56,6 +55,11 @@ def weak_programs(left: Correlation, members: sp.csr_matrix, level: np.ndarray) 
             genes = np.flatnonzero(grown.weights)
             matrix[np.ix_(genes, genes)] = 0
     return found
+
+
+def fold_response(level: np.ndarray) -> np.ndarray:
+    """One fold change moves the residuals of genes of these mean counts in proportion to this."""
+    return np.sqrt(level / (1 + level / 2))
 
 
 def coherence(matrix: np.ndarray, members: sp.csr_matrix) -> np.ndarray:

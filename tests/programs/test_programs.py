@@ -93,6 +93,27 @@ def test_noise_gives_no_program(model, tissue, toy, tmp_path):
     assert noise.rank_terms()["padj"].min() > 0.05
 
 
+def test_abundant_genes_make_no_program_of_the_others(tissue, toy):
+    """Their noise is in each cell's total, and so in every other gene's share."""
+    rng, adata = np.random.default_rng(0), tissue.cells(3000, structure=False)
+    level = np.r_[[400] * 2, [15] * 20, tissue.level[22:] / 4]
+    rate = np.outer(adata.obs["depth"], level) * rng.gamma(2, 0.5, adata.shape)
+    adata.X = sp.csr_matrix(rng.poisson(rate).astype(np.float32))
+    model = toy.train(toy.model(adata, prior=tissue.prior), 2, batch_size=128)
+    with pytest.warns(UserWarning, match="No program stands out"):
+        assert model.discover_programs().n_vars == 0
+
+
+@pytest.mark.parametrize("n_genes", [10, 150])
+def test_one_overwhelming_program_is_not_taken_for_depth(tissue, toy, n_genes):
+    rng, adata = np.random.default_rng(0), tissue.cells(600, structure=False)
+    has, genes = rng.random(adata.n_obs) < 0.5, np.arange(adata.n_vars) < n_genes
+    rate = np.outer(adata.obs["depth"], tissue.level) * np.where(np.outer(has, genes), 30, 1)
+    adata.X = sp.csr_matrix(rng.poisson(rate).astype(np.float32))
+    found = toy.train(toy.model(adata, prior=tissue.prior), 1, batch_size=128).discover_programs()
+    assert max(abs(auroc(found[:, id_], has) - 0.5) for id_ in found.var_names) > 0.49
+
+
 def test_the_evidence_for_a_factor_is_its_normal_likelihood():
     rng = np.random.default_rng(0)
     loadings = rng.uniform(0.1, 0.8, 6)
