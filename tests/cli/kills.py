@@ -9,6 +9,7 @@ import os
 import random
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,12 +18,15 @@ os.environ["NUMBA_THREADING_LAYER"] = "workqueue"  # Its kernels need no second 
 
 import anndata
 import numpy as np
+from tqdm import tqdm
 
 from networkvi import NETWORKVI, report
 from networkvi.cli import main
 
 folder, n_seeds, arguments = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
 report.umap = lambda latent, seed: latent[:, :2]
+# Forks would share tqdm's own lock, and one that is killed with it would block the next.
+tqdm.set_lock(threading.RLock())
 
 
 def start(out):
