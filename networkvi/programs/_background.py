@@ -8,7 +8,7 @@ from torch import Tensor
 
 from networkvi.module import depth_free
 from networkvi.programs._residuals import Residuals
-from networkvi.programs._search import Found
+from networkvi.programs._search import Found, unit_rows
 from networkvi.programs._strong import members_only
 
 _HANDFUL = 10
@@ -71,7 +71,7 @@ def follow(residuals: Residuals, found: Found, sd: np.ndarray) -> Followed:
     factors = np.where(found.is_grown[:, None], found.weights, own @ found.components)
     factors = np.vstack([factors, found.components[~own.any(0)]])
     gram = factors @ factors.T
-    readers = np.vstack([np.linalg.solve(gram + np.eye(len(gram)), factors), _unit(found.weights)]) / sd
+    readers = np.vstack([np.linalg.solve(gram + np.eye(len(gram)), factors), unit_rows(found.weights)]) / sd
     readers = readers.T.astype(np.float32)
 
     n_columns = len(factors) + residuals.design.shape[1]
@@ -117,7 +117,3 @@ def _is_odd(sums: np.ndarray) -> np.ndarray:
     squares = np.sort((sums - sums.mean(0)) ** 2, axis=0)
     few = squares[len(squares) - min(_HANDFUL, len(squares) // 50) :]
     return few.sum(0) > 0.5 * (squares.sum(0) - len(squares))
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)

@@ -29,11 +29,13 @@ def discover(
     seeding = Terms.of(fitted.wirings[modality]) if len(fitted.wirings[modality].term_ids) else naming
     seeds = seeding.specific(residuals.features)
     found, stability, whole = _search_thrice(residuals, seeds)
-    followed = follow(residuals, found, whole.sd)
+    is_nuisance, sd = is_depth(found.weights, whole, residuals.level), whole.sd
+    del whole  # Features × features, which the passes below do not need.
+    followed = follow(residuals, found, sd)
+    is_nuisance |= followed.is_odd
     # What neither half shows is mostly noise, unless it was grown into the genes of one term.
     is_vouched = found.is_grown & (best_terms(found.proven, seeds)["term"].to_numpy() >= 0)
     is_vouched &= len(residuals.positions) >= _MIN_CELLS_TO_VOUCH
-    is_nuisance = followed.is_odd | is_depth(found.weights, whole, residuals.level)
     kept = ~is_nuisance & (is_vouched | (stability >= _MIN_STABILITY))
     if not kept.any():
         warnings.warn(

@@ -151,6 +151,11 @@ class Residuals:
         return residuals if mask is None else residuals.mul_(mask)
 
 
+def fold_response(level: np.ndarray) -> np.ndarray:
+    """One fold change moves the residuals of genes of these mean counts in proportion to this."""
+    return np.sqrt(level / (1 + level / _THETA))
+
+
 def covariates(cells: Cells, positions: np.ndarray) -> sp.csr_matrix:
     """These cells × the model's batches and covariates."""
     codes = (np.unique(column, return_inverse=True)[1] for column in cells.codes[positions].T)

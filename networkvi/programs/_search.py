@@ -6,8 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from networkvi.programs._correlation import Correlation
+from networkvi.programs._residuals import fold_response
 from networkvi.programs._strong import members_only, strong_components
-from networkvi.programs._weak import fold_response, weak_programs
+from networkvi.programs._weak import weak_programs
 
 # Cosines between two programs' weights. What the model leaves of a strong program is less like it, but has
 # few genes of its own.
@@ -66,8 +67,7 @@ def is_depth(weights: np.ndarray, observed: Correlation, level: np.ndarray) -> n
 
     A few abundant genes rule a cell's total, and all other genes move against their noise.
     """
-    sums = np.vstack([weights, fold_response(level) / observed.sd]).astype(np.float32)
-    sums /= np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)
+    sums = unit_rows(np.vstack([weights, fold_response(level) / observed.sd]).astype(np.float32))
     covariance = (sums @ observed.matrix + sums) @ sums.T
     own, shared, overall = covariance.diagonal()[:-1], covariance[-1, :-1], max(covariance[-1, -1], 1e-6)
     # Depth moves a program by about its part in all features. A steeper slope is the program moving them.
@@ -84,7 +84,9 @@ def _echoes(weights: np.ndarray, other: np.ndarray) -> bool:
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Rows of `first` × rows of `second`."""
-    first, second = (
-        rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12) for rows in (first, second)
-    )
-    return first @ second.T
+    return unit_rows(first) @ unit_rows(second).T
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """These rows at length 1; one of zeros stays so."""
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)

@@ -8,6 +8,7 @@ from scipy.special import expit, logit, rel_entr
 
 from networkvi._jit import kernel
 from networkvi.programs._correlation import Correlation
+from networkvi.programs._residuals import fold_response
 
 _MIN_Z = 2.0  # A seed need only point the way: the grown program is what is tested.
 _MAX_SEEDS = 600
@@ -55,11 +56,6 @@ def weak_programs(left: Correlation, members: sp.csr_matrix, level: np.ndarray) 
             genes = np.flatnonzero(grown.weights)
             matrix[np.ix_(genes, genes)] = 0
     return found
-
-
-def fold_response(level: np.ndarray) -> np.ndarray:
-    """One fold change moves the residuals of genes of these mean counts in proportion to this."""
-    return np.sqrt(level / (1 + level / 2))
 
 
 def coherence(matrix: np.ndarray, members: sp.csr_matrix) -> np.ndarray:
