@@ -17,7 +17,7 @@ DATA = Path(os.environ.get("NETWORKVI_TEST_DATA", Path(__file__).parents[2] / "s
 OUT = Path(__file__).parent / "out"
 PEERS = {"kang": "scVI", "liu": "totalVI", "snare": "MultiVI"}
 BATCH_KEYS = {"kang": "condition"} | dict.fromkeys(
-    ("liu", "snare", "snare-all", "studies", "media", "hao"), "batch"
+    ("liu", "snare", "snare-all", "studies", "pancreas", "media", "hao"), "batch"
 )
 QUIET = {"enable_progress_bar": False, "early_stopping": False}
 

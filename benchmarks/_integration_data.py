@@ -29,6 +29,8 @@ def _read(name: str) -> ad.AnnData | md.MuData:
         data = ad.read_h5ad(DATA / "cells/rna_kolodziejczyk2015_mouse_media.h5ad")
         data.obs["cell_type"] = data.obs["medium"]
         return data
+    if name == "pancreas":
+        return ad.read_h5ad(DATA / "cells/rna_pancreas_two_technologies.h5ad")
     if name == "hao":
         return md.read_h5mu(DATA / "cells/cite_mosaic_hao2021_tiny.h5mu")
     data = load(name.removesuffix("-all"), N_CELLS.get(name), 2000)

@@ -172,6 +172,7 @@ _ALL = ("pca", "harmony", "peer", "raw", "ours")
 TASKS = {
     **{name: (partial(integration, name), (*_ALL, "peer-with-our-steps")) for name in ("kang", "studies")},
     **{name: (partial(integration, name), (*_ALL, "harmony-all")) for name in ("liu", "snare")},
+    "pancreas": (partial(integration, "pancreas"), _ALL),
     "snare-all": (partial(integration, "snare-all"), ("harmony", "ours")),
     "media": (media, _ALL),
     "mosaic": (mosaic, ("raw", "ours")),
