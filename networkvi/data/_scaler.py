@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from networkvi._modalities import record
 from networkvi.data._minibatch import Measured
@@ -144,11 +143,14 @@ def _residuals(seen: Tensor, totals: Tensor, mean: Tensor) -> Tensor:
 def _staining(counts: Tensor, target: Tensor) -> Tensor:
     """The factor for each cell that brings its sum of log1p(counts) to `target`."""
     # The sum is convex in the factor's logarithm, so Newton's steps close in on it from this upper bound.
-    logs, seen = counts.log().clamp_(min=-50), counts.sign()
-    log_factor = (target - (logs * seen).sum(1, keepdim=True)) / seen.sum(1, keepdim=True).clamp(min=1)
+    seen = counts.sign()
+    logs = (counts + (1 - seen)).log_().sum(1, keepdim=True)
+    log_factor = ((target - logs) / seen.sum(1, keepdim=True).clamp(min=1)).clamp(max=_MAX_LOG_STAINING)
     for _ in range(_NEWTON_STEPS):
-        scaled = logs + log_factor
-        excess = softplus(scaled).sum(1, keepdim=True) - target
-        log_factor = log_factor.addcdiv(excess, scaled.sigmoid().sum(1, keepdim=True), value=-1)
+        scaled = counts * log_factor.exp()
+        plus_one = scaled + 1
+        slope = (scaled / plus_one).sum(1, keepdim=True)
+        excess = plus_one.log().sum(1, keepdim=True) - target
+        log_factor = log_factor.addcdiv(excess, slope, value=-1).clamp(max=_MAX_LOG_STAINING)
     # An empty row, as in a tile, has no solution.
-    return log_factor.nan_to_num().clamp(max=_MAX_LOG_STAINING).exp()
+    return log_factor.nan_to_num().exp()

@@ -3,4 +3,5 @@
 from networkvi.module._architecture import Architecture
 from networkvi.module._bridge import Bridge
 from networkvi.module._encoder import Encoder
+from networkvi.module._pulled import PulledBack
 from networkvi.module._vae import NetworkVAE

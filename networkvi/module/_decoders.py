@@ -67,16 +67,17 @@ class RNADecoder(Decoder):
         hidden = self.hidden(z, codes, values)
         logits = self._logits(hidden, codes)
         if part.mask is not None:
-            logits = torch.where(part.mask, logits, _OFF)
+            # All cells of a matrix have the same genes.
+            logits = logits._replace(levels=torch.where(part.mask[:1], logits.levels, _OFF))
         if self.likelihood == "poisson":
-            return likelihoods.poisson(part.counts, logits), None
+            return likelihoods.poisson(part.counts, logits.dense()), None
         theta = hardtanh(self.log_theta, -10, 10).exp()
         if self.likelihood == "nb":
             return likelihoods.negative_binomial(part.counts, logits, theta), None
-        return likelihoods.zero_inflated(part.counts, logits, theta, self.dropout_logits(hidden)), None
+        return likelihoods.zero_inflated(part.counts, logits.dense(), theta, self.dropout_logits(hidden)), None
 
     def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
-        return self._logits(self.hidden(z, codes, values), codes).softmax(-1)
+        return self._logits(self.hidden(z, codes, values), codes).dense().softmax(-1)
 
     def residuals(self, z: Tensor, codes: Tensor, values: Tensor, part: Measured) -> Tensor:
         """Clipped Pearson residuals of the counts, `(n_cells, n_features)`; zero for a masked gene."""
@@ -87,10 +88,10 @@ class RNADecoder(Decoder):
         excess = 0 if self.likelihood == "poisson" else mean.square() / self.log_theta.clamp(-10, 10).exp()
         return ((counts - mean) / (mean + excess + _VARIANCE_FLOOR).sqrt()).clamp(-_CLIP, _CLIP)
 
-    def _logits(self, hidden: Tensor, codes: Tensor) -> Tensor:
+    def _logits(self, hidden: Tensor, codes: Tensor) -> likelihoods.Logits:
         # Each batch has its own level for each gene, so that a query can fit one with the decoder frozen.
-        levels = self.batch_shift.shift(self.logits.bias, COVARIATE_PACE, codes[:, 0])
-        return torch.addmm(levels, hidden, self.logits.weight.T)
+        levels = self.batch_shift.shifted(self.logits.bias, COVARIATE_PACE, codes[:, 0])
+        return likelihoods.Logits(hidden, self.logits.weight, *levels)
 
     def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
         return (expected * scaler.depth).log1p()

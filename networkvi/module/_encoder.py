@@ -37,6 +37,8 @@ class Encoder(nn.Module):
 
     activity_mean: Tensor
     activity_sd: Tensor
+    pulled: Tensor | None
+    """While it is set, it stands in for the pull-back of `read_nodes`, and no layer below that learns."""
 
     def __init__(self, wiring: Wiring, architecture: Architecture, covariates: Covariates) -> None:
         super().__init__()
@@ -49,6 +51,7 @@ class Encoder(nn.Module):
         self.terms: GOLayers | None = None
         self.attention: CovariateAttention | None = None
         self.programs: FreeUnits | None = None
+        self.register_buffer("pulled", None, persistent=False)
 
         if kind != "dense":
             self.genes = _gene_layers(wiring, units)
@@ -97,6 +100,8 @@ class Encoder(nn.Module):
 
     def hidden(self, part: Measured, codes: Tensor, values: Tensor) -> tuple[Tensor, Tensor | None]:
         """The linear read-out of terms, free units and covariates, `(n_cells, n_hidden)`, and that loss."""
+        if self.scaler.kind == "log":  # Proteins have few zeros.
+            part = Measured(part.counts.to_dense(), None, part.mask)
         inputs = self.scaler(part)
         hidden, loss = COVARIATE_PACE * self.covariates.total(codes, values), None
         if self.programs is not None:
@@ -106,7 +111,7 @@ class Encoder(nn.Module):
 
         if self.terms is None or self.terms.is_linear:
             # The same as reading the nodes, at a cost of edges × rank in place of edges × cells.
-            weight, nodes = self.pull_back(self.read_nodes), None
+            weight, nodes = self.pull_back(self.read_nodes) if self.pulled is None else self.pulled, None
             if self.is_depth_free:
                 read = project_depth_free(self.scaler, part, inputs, weight)
             else:
@@ -119,7 +124,8 @@ class Encoder(nn.Module):
                 nodes = self.nodes(self.inputs(part)) if nodes is None else nodes
             first = slice(None, None, self.terms.term_units)
             predicted, loss = self.attention(nodes[first], codes, values)
-            read = read - predicted.T @ self.read_nodes[first]
+            weight = self.read_nodes if self.pulled is None else self.read_nodes.detach()
+            read = read - predicted.T @ weight[first]
         return hidden + self.widen(read), loss
 
     def pull_back(self, weight: Tensor) -> Tensor:

@@ -45,11 +45,11 @@ class CategoryTable(nn.Module):
         unknown = codes[:, None] == first
         return torch.where(unknown, self.blocks[0].mean(0), found) if unknown.any() else found
 
-    def shift(self, base: Tensor, scale: float, codes: Tensor) -> Tensor:
-        """`base + scale * self(codes)`, worked out on the categories or on the cells, whichever are fewer."""
+    def shifted(self, base: Tensor, scale: float, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """`base + scale * self(codes)` as a table, and each cell's row. Of many categories, a row is a cell."""
         if self.is_large:
-            return torch.add(base, self(codes), alpha=scale)
-        return torch.add(base, self.rows(), alpha=scale).index_select(0, codes)
+            return torch.add(base, self(codes), alpha=scale), torch.arange(len(codes), device=codes.device)
+        return torch.add(base, self.rows(), alpha=scale), codes
 
     def rows(self) -> Tensor:
         """The whole table, `(n_categories + 1, width)`. Training has no unknown category, and no last row."""

@@ -75,18 +75,31 @@ def _digamma(x: float) -> float:
 
 
 @kernel
+def _ordered(bits: Any) -> Any:
+    """A float's bits as an integer that sorts as the float does; and back."""
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@kernel
 def _nb_cell(
-    logits: Array, peak: Any, theta: Array, feature: Array, counts: Array, d_logits: Array, d_theta: Array
+    d_logits: Array, levels: Array, theta: Array, feature: Array, counts: Array, d_theta: Array
 ) -> float:
-    total = F32(0)
-    for f in range(len(logits)):
-        d_logits[f] = exp(logits[f] - peak)
+    # The greatest logit is sought among integers of the same order, because that loop is vectorised.
+    n_features, top = len(d_logits), np.int32(-(2**31))
+    for f in range(n_features):
+        d_logits[f] += levels[f]
+        top = max(top, _ordered(_as_bits(d_logits[f])))
+    peak, total, depth = _as_float(_ordered(top)), F32(0), F32(0)
+    for f in range(n_features):
+        d_logits[f] = exp(d_logits[f] - peak)
         total += d_logits[f]
-    factor = counts.sum() / total
+    for k in range(len(counts)):
+        depth += counts[k]
+    factor = depth / total
 
     # At a zero count the log-gamma terms cancel, so every feature is first taken as zero.
     zeros, pull = F32(0), F32(0)
-    for f in range(len(logits)):
+    for f in range(n_features):
         mean = d_logits[f] * factor
         log_ratio, share = log1p(mean / theta[f]), mean / (mean + theta[f])
         zeros -= theta[f] * log_ratio
@@ -119,7 +132,7 @@ def _nb_cell(
         pull += extra[k]
 
     pull /= total
-    for f in range(len(logits)):
+    for f in range(n_features):
         mean = d_logits[f] * factor
         d_logits[f] = -theta[f] * mean / (mean + theta[f]) - d_logits[f] * pull
     for k in range(len(counts)):
@@ -132,17 +145,17 @@ def negative_binomial(
     indptr: Array,
     feature: Array,
     counts: Array,
-    logits: Array,
-    peak: Array,
+    products: Array,
+    levels: Array,
+    rows: Array,
     theta: Array,
     out: Array,
-    d_logits: Array,
     d_theta: Array,
 ) -> None:
-    """Softmax, log-likelihood and both derivatives. `peak` is each cell's greatest logit."""
-    for c in prange(len(logits)):
+    """Softmax, log-likelihood and both derivatives. That for the logits overwrites `products`."""
+    for c in prange(len(products)):
         a, b = indptr[c], indptr[c + 1]
-        out[c] = _nb_cell(logits[c], peak[c], theta, feature[a:b], counts[a:b], d_logits[c], d_theta[c])
+        out[c] = _nb_cell(products[c], levels[rows[c]], theta, feature[a:b], counts[a:b], d_theta[c])
 
 
 @kernel

@@ -1,6 +1,6 @@
 """Log-likelihoods of each cell: numba kernels for sparse counts on a CPU, and torch for all else."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,12 +17,27 @@ Counts = SparseRows | Tensor
 """Cells × features."""
 
 
-def negative_binomial(counts: Counts, logits: Tensor, theta: Tensor) -> Tensor:
+class Logits(NamedTuple):
+    """The last layer of a decoder, not yet multiplied out. Each cell has the `levels` of its `rows`."""
+
+    hidden: Tensor
+    weight: Tensor
+    levels: Tensor
+    rows: Tensor
+
+    def dense(self) -> Tensor:
+        """`(n_cells, n_features)`."""
+        return torch.addmm(self.levels.index_select(0, self.rows), self.hidden, self.weight.T)
+
+
+def negative_binomial(counts: Counts, logits: Logits, theta: Tensor) -> Tensor:
     """Counts whose mean is the cell's total times `softmax(logits)`, with inverse dispersion `theta`."""
-    logits = at_least_float32(logits)
-    if isinstance(counts, SparseRows) and backend.uses_numba(logits):
-        return _FusedNegativeBinomial.apply(logits, theta, counts)
-    x = counts.to_dense()
+    if isinstance(counts, SparseRows) and backend.uses_numba(logits.weight):
+        return _FusedNegativeBinomial.apply(*logits, theta, counts)
+    return _dense_negative_binomial(counts.to_dense(), logits.dense(), theta)
+
+
+def _dense_negative_binomial(x: Tensor, logits: Tensor, theta: Tensor) -> Tensor:
     odds = (_means(x, logits) + MIN_MEAN) / theta
     both = x + theta
     return (x * odds.log() - both * odds.log1p() + (both.lgamma() - theta.lgamma()) - (x + 1).lgamma()).sum(1)
@@ -33,7 +48,7 @@ def zero_inflated(counts: Counts, logits: Tensor, theta: Tensor, dropout_logits:
     x, dropout_logits = counts.to_dense(), at_least_float32(dropout_logits)
     log_p_zero = -theta * (_means(x, logits) / theta).log1p()
     inflation = logsigmoid(-dropout_logits) - (x == 0) * logsigmoid(log_p_zero - dropout_logits)
-    return negative_binomial(counts, logits, theta) + inflation.sum(1)
+    return _dense_negative_binomial(x, logits, theta) + inflation.sum(1)
 
 
 def poisson(counts: Counts, logits: Tensor) -> Tensor:
@@ -70,19 +85,35 @@ def _means(counts: Tensor, logits: Tensor) -> Tensor:
 
 
 class _FusedNegativeBinomial(torch.autograd.Function):
+    """Takes the last layer too, so that nothing but its products and the kernel passes over cells × genes."""
+
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, theta: Tensor, counts: SparseRows) -> Tensor:
-        out, derivatives = logits.new_empty(len(logits)), logits.new_empty(2, *logits.shape)
-        given = (counts.indptr, counts.feature, counts.values, logits, logits.amax(1), theta)
-        kernels.negative_binomial(*arrays(*given, out, *derivatives))
-        ctx.save_for_backward(*derivatives)
+    @torch.amp.custom_fwd(device_type="cpu", cast_inputs=torch.float32)
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, levels: Tensor, rows: Tensor, theta: Tensor, counts: SparseRows
+    ) -> Tensor:
+        d_logits, out = hidden @ weight.T, hidden.new_empty(len(hidden))
+        d_theta, given = torch.empty_like(d_logits), (counts.indptr, counts.feature, counts.values)
+        kernels.negative_binomial(*arrays(*given, d_logits, levels, rows, theta, out, d_theta))
+        ctx.save_for_backward(hidden, weight, rows, d_logits, d_theta)
+        ctx.n_levels = len(levels)
         return out
 
     @staticmethod
     @once_differentiable
+    @torch.amp.custom_bwd(device_type="cpu")
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        d_logits, d_theta = ctx.saved_tensors
-        return grad[:, None] * d_logits, grad.contiguous() @ d_theta, None
+        hidden, weight, rows, d_logits, d_theta = ctx.saved_tensors
+        needs, column = ctx.needs_input_grad, grad[:, None]
+        by_row = grad.new_zeros(ctx.n_levels, len(grad)).scatter_(0, rows[None], grad[None])
+        return (
+            (d_logits @ weight).mul_(column) if needs[0] else None,
+            d_logits.T @ (hidden * column) if needs[1] else None,
+            by_row @ d_logits if needs[2] else None,
+            None,
+            grad.contiguous() @ d_theta if needs[4] else None,
+            None,
+        )
 
 
 class _FusedMixture(torch.autograd.Function):

@@ -13,6 +13,8 @@ from torch.nn.functional import embedding_bag
 
 from networkvi.nn import _backend as backend
 
+_FILLED = 10  # Up to this many dense entries for each stored one, a dense product is the quicker.
+
 
 @dataclass
 class SparseRows:
@@ -45,8 +47,17 @@ class SparseRows:
 
     def to_dense(self) -> Tensor:
         """The matrix, built on the device that holds the entries."""
-        dense = self.values.new_zeros(self.n_cells, self.n_features)
-        return dense.index_put_((self.cell, self.feature), self.values)
+        return self._filled(self.feature, self.n_features)
+
+    def dense_columns(self, columns: Tensor) -> Tensor:
+        """The same of these distinct columns alone."""
+        place = columns.new_full((self.n_features,), len(columns))
+        place.scatter_(0, columns, torch.arange(len(columns), device=columns.device))
+        return self._filled(place.index_select(0, self.feature), len(columns) + 1)[:, :-1]
+
+    def _filled(self, column: Tensor, width: int) -> Tensor:
+        flat = self.values.new_zeros(self.n_cells * width)
+        return flat.scatter_(0, column.add(self.cell, alpha=width), self.values).view(self.n_cells, width)
 
     def __len__(self) -> int:
         return self.n_cells
@@ -72,6 +83,8 @@ class FreeUnits(nn.Module):
     def forward(self, features: Tensor | SparseRows, centre: Tensor) -> Tensor:
         """Map `(n_features, n_cells)`, or a sparse minibatch, less `centre` to `(n_cells, n_units)`."""
         weight: Tensor = self.weight
+        if isinstance(features, SparseRows) and len(features) * len(weight) <= _FILLED * len(features.values):
+            return (features.dense_columns(self.columns) - centre.index_select(0, self.columns)) @ weight
         if len(weight) < len(centre):
             weight = weight.new_zeros(len(centre), weight.shape[1]).index_copy(0, self.columns, weight)
         return project(features, centre, weight)

@@ -18,7 +18,8 @@ from networkvi.train._checkpoints import AtomicIO, Resume
 from networkvi.train._devices import OurDDPStrategy, backend, cluster, indices
 from networkvi.train._job import Job, Outcome
 from networkvi.train._plan import Plan
-from networkvi.train._replay import ReplayPlan, why_not_replayed
+from networkvi.train._replay import ReplayPlan
+from networkvi.train._runs import RunPlan, why_each_step
 
 logger = logging.getLogger(__name__)
 
@@ -77,10 +78,12 @@ def fit(job: Job, model: object = None) -> Outcome:
 
 
 def _plan(job: Job, trainer: Trainer, replicas: list[int] | None) -> Plan:
-    if job.fixed_shapes and trainer.strategy.root_device.type == "cuda":
-        callbacks = [each for each in trainer.callbacks if not isinstance(each, Progress)]  # type: ignore[attr-defined]
-        reason = why_not_replayed(trainer, callbacks)
-        if reason is None:
+    device = trainer.strategy.root_device.type
+    callbacks = [each for each in trainer.callbacks if not isinstance(each, Progress)]  # type: ignore[attr-defined]
+    if device == "cpu" and not replicas and not why_each_step(trainer, callbacks, RunPlan.precisions):
+        return RunPlan(job)
+    if device == "cuda" and job.fixed_shapes:
+        if not (reason := why_each_step(trainer, callbacks, ReplayPlan.precisions)):
             return ReplayPlan(job)
         logger.info("Because of %s, the step is not replayed as a CUDA graph, and is slower.", reason)
     return Plan(job, replicas)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -9,12 +10,14 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from networkvi.data import Loader, Minibatch, Tiles
+from networkvi.module import PulledBack
 from networkvi.nn import CategoryTable
 from networkvi.parallel import DataParallelPassthrough, WrappedModel
 from networkvi.train._devices import room_for_counts
 from networkvi.train._job import History, Job
 
 _SUMS = ("loss", "reconstruction_loss", "kl_local")
+_TURN = 8  # The ontology's layer starts near its end, and is most of an encoder's cost, so it learns seldom.
 
 
 class Plan(LightningModule):
@@ -35,7 +38,7 @@ class Plan(LightningModule):
         self.good = self.snapshot()
         self.best: dict[str, Any] = {"score": math.inf, "epoch": 0, "state": None, "stopped": False}
         self._sums: dict[str, Tensor] = {}
-        self._warmth = 0.0
+        self._warmth, self._pulled = 0.0, PulledBack(job.module)
 
     def snapshot(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in self.module.state_dict().items()}
@@ -82,7 +85,10 @@ class Plan(LightningModule):
         return [part for part in self.module.modules() if isinstance(part, CategoryTable) and part.is_large]
 
     def count_steps(self) -> tuple[float, float]:
-        """The optimiser's steps in the whole run, and in an epoch."""
+        """The optimiser's steps in the whole run, as far as they are known, and in an epoch."""
+        return self._most_steps()
+
+    def _most_steps(self) -> tuple[float, float]:
         n_steps = self.trainer.estimated_stepping_batches
         per_epoch = math.ceil(self.trainer.num_training_batches / self.trainer.accumulate_grad_batches)
         return n_steps if n_steps > 0 else math.inf, per_epoch
@@ -95,6 +101,7 @@ class Plan(LightningModule):
     def on_train_epoch_start(self) -> None:
         # Order and noise follow from the epoch alone, so a resumed run repeats an unbroken one.
         self._loader.epoch = self.current_epoch
+        self._pulled.expire()  # A callback may have changed any weight.
         torch.manual_seed(hash((self.job.seed, self.current_epoch, self.global_rank)) % 2**63)
 
     def _advance(self, step: int) -> tuple[float, float, float]:
@@ -104,10 +111,21 @@ class Plan(LightningModule):
         adversary_weight = self.job.adversary * schedule.adversary_weight * self._warmth
         return schedule.rate(step, self._n_steps), schedule.kl_weight(self._warmth), adversary_weight
 
+    def _is_ontologys_turn(self, step: int) -> bool:
+        return bool(self._pulled) and step % _TURN == 0
+
+    def _reading(self, step: int) -> AbstractContextManager[None]:
+        """How this step reads the ontology's layer: through its edges, so that they learn, or as it was."""
+        if not self._is_ontologys_turn(step):
+            return self._pulled.in_use()
+        self._pulled.expire()
+        return nullcontext()
+
     def training_step(self, batch: Any, index: int) -> Tensor | None:
         rate, kl_weight, adversary_weight = self._advance(self.trainer.global_step)
         self.trainer.optimizers[0].param_groups[0]["lr"] = rate
-        loss = self._loss("train", batch, kl_weight, adversary_weight)
+        with self._reading(self.trainer.global_step):
+            loss = self._loss("train", batch, kl_weight, adversary_weight)
         # On a GPU this check would stall every step, so there it runs once an epoch.
         if index == 0 or self.device.type == "cpu":
             self._require_finite(math.isfinite(loss.item()))
@@ -115,8 +133,12 @@ class Plan(LightningModule):
             self.good = self.snapshot()
         return loss
 
+    def on_validation_epoch_start(self) -> None:
+        self._pulled.expire()
+
     def validation_step(self, batch: Any, index: int) -> None:
-        self._loss("validation", batch, self.job.schedule.kl_weight(self._warmth), 0.0)
+        with self._pulled.in_use():
+            self._loss("validation", batch, self.job.schedule.kl_weight(self._warmth), 0.0)
 
     def _loss(
         self, stage: str, batch: Minibatch, kl_weight: Tensor | float, adversary_weight: Tensor | float

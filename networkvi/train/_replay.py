@@ -4,56 +4,23 @@ A step is too small to fill a GPU, so its time is that of launching its kernels 
 captured once and replayed, many times in each of Lightning's steps.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.strategies import SingleDeviceStrategy
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from networkvi.data import Loader, Tiles
-from networkvi.train._plan import Plan
+from networkvi.data import Minibatch
+from networkvi.train._runs import RunPlan
 
-_RUN = 256  # Steps between two looks at the progress bar and at signals.
-_STEP_HOOKS = [
-    name for name in vars(Callback) if "_batch_" in name or name.startswith(("on_before", "on_after"))
-]
 _AUTOCAST = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
-def why_not_replayed(trainer: Trainer, callbacks: Sequence[Callback]) -> str | None:
-    """What needs Lightning to see each step, if anything does."""
-    # As a float, 1 means a whole epoch; as an integer, one step.
-    limits = trainer.limit_train_batches, trainer.val_check_interval, trainer.limit_val_batches or 1.0
-    reasons = {
-        "the strategy": not isinstance(trainer.strategy, SingleDeviceStrategy),
-        "the precision": trainer.precision not in _AUTOCAST,
-        "accumulate_grad_batches": trainer.accumulate_grad_batches != 1,
-        "gradient_clip_val": trainer.gradient_clip_val,
-        "detect_anomaly": trainer._detect_anomaly,
-        "a limit on steps": trainer.max_steps != -1 or any(repr(limit) != "1.0" for limit in limits),
-    }
-    for callback in callbacks:
-        if any(is_overridden(hook, callback, Callback) for hook in _STEP_HOOKS):
-            reasons[f"the callback {type(callback).__name__}"] = True
-    return next((reason for reason, holds in reasons.items() if holds), None)
+class ReplayPlan(RunPlan):
+    """Replays each step of a run of tiles. The ontology's turn has a graph of its own."""
 
-
-class ReplayPlan(Plan):
-    """A plan whose batch is a run of tiles. It takes the optimiser's steps itself."""
-
-    def _served(self, loader: Loader) -> "_Runs":
-        return _Runs(super()._served(loader))
-
-    def count_steps(self) -> tuple[float, float]:
-        n_epochs = self.job.trainer["max_epochs"]
-        return len(self._loader) * (n_epochs if n_epochs > 0 else math.inf), len(self._loader)
+    precisions, run_length = tuple(_AUTOCAST), 256
 
     def setup(self, stage: str) -> None:
         self._weights: list[tuple[int, bool]] = []
@@ -62,38 +29,28 @@ class ReplayPlan(Plan):
         super().release()
         self._graphs: dict[str, _Graph] = {}
 
-    def _graph(self, stage: str) -> "_Graph":
+    def _renew_graphs(self) -> None:
         # A graph holds addresses, and a callback may have replaced or frozen a weight.
         weights = [(each.data_ptr(), each.requires_grad) for each in self.module.parameters()]
         if weights != self._weights:
-            self._weights = weights
-            self._graphs = {"train": _Graph(self._update), "validation": _Graph(self._validate)}
-        return self._graphs[stage]
+            steps = {"turn": self._update, "train": self._update, "validation": self._validate}
+            self._weights, self._graphs = weights, {name: _Graph(step) for name, step in steps.items()}
 
-    def training_step(self, batch: Any, index: int) -> None:
-        first, graph = self.trainer.global_step, self._graph("train")
-        n_steps = min(_RUN, len(self._loader) - index * _RUN)
-        settings = [self._advance(step) for step in range(first, first + n_steps)]
+    def _sent(self, settings: list[tuple[float, float, float]]) -> Tensor:
+        self._renew_graphs()
         self.trainer.optimizers[0].param_groups[0]["lr"] = settings[-1][0]
-        start = self.snapshot() if index == 0 else None
-        for tile, setting in zip(batch, torch.tensor(settings, device=self.device), strict=True):
-            graph(tile, setting)
-            if start is not None:
-                self._require_finite(math.isfinite(self._sums["train"][0].item()))
-                self.good, start = start, None
-        # Lightning counts one. With the rest, `global_step` and checkpoints are those of the eager step.
-        progress = self.trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress
-        progress.optimizer.step.increment_by(n_steps - 1)
+        return torch.tensor(settings, device=self.device)
 
-    def optimizer_step(self, epoch: int, index: int, optimizer: Any, closure: Any = None) -> None:  # type: ignore[override]
-        closure()
+    def _step(self, step: int, minibatch: Minibatch, setting: Any) -> None:
+        self._graphs["turn" if self._is_ontologys_turn(step) else "train"](minibatch, setting)
 
     def validation_step(self, batch: Any, index: int) -> None:
         if not self.trainer.sanity_checking:
-            graph = self._graph("validation")
+            self._renew_graphs()
             kl_weight = torch.full((), self.job.schedule.kl_weight(self._warmth), device=self.device)
-            for tile in batch:
-                graph(tile, kl_weight)
+            with self._pulled.in_use():
+                for tile in batch:
+                    self._graphs["validation"](tile, kl_weight)
 
     def _autocast(self) -> torch.autocast:
         dtype = _AUTOCAST[self.trainer.precision]
@@ -121,20 +78,6 @@ class ReplayPlan(Plan):
             scaler.step(optimiser)
             scaler.update()
         group.update(plain)
-
-
-@dataclass
-class _Runs:
-    """The tiles of an epoch, in runs that are gathered only as they are used."""
-
-    tiles: Tiles
-
-    def __len__(self) -> int:
-        return math.ceil(len(self.tiles) / _RUN)
-
-    def __iter__(self) -> Iterator[Iterator[Any]]:
-        tiles = iter(self.tiles)
-        return (islice(tiles, _RUN) for _ in range(len(self)))
 
 
 class _Graph:

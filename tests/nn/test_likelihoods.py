@@ -40,12 +40,19 @@ def mean(x, logits):
 
 
 @both_paths
-def test_negative_binomial_equals_scvi(counts, dtype):
-    def oracle(x, logits, theta):
-        return NegativeBinomial(mu=mean(x, logits), theta=theta).log_prob(x).sum(1)
+@pytest.mark.parametrize("level", [-100, 0, 100])
+def test_negative_binomial_equals_scvi(counts, dtype, level):
+    rows = torch.arange(len(counts)) % 3
 
-    parameters = [2 * torch.randn_like(counts) + 100, torch.exp(2 * torch.randn_like(counts[0]))]
-    compare(likelihoods.negative_binomial, oracle, counts, parameters, dtype)
+    def oracle(x, hidden, weight, levels, theta):
+        return NegativeBinomial(mu=mean(x, hidden @ weight.T + levels[rows]), theta=theta).log_prob(x).sum(1)
+
+    def ours(x, *parameters):
+        return likelihoods.negative_binomial(x, likelihoods.Logits(*parameters[:3], rows), parameters[3])
+
+    n_cells, n_genes = counts.shape
+    parameters = [torch.randn(n_cells, 4) / 2, torch.randn(n_genes, 4), torch.randn(3, n_genes) + level]
+    compare(ours, oracle, counts, [*parameters, torch.exp(2 * torch.randn(n_genes))], dtype)
 
 
 def test_zero_inflated_equals_scvi(counts):
@@ -94,6 +101,7 @@ def test_bernoulli_equals_torch(counts, dtype):
 def test_an_empty_cell_is_certain_and_a_nan_is_not_hidden(dtype):
     rows = SparseRows.from_dense(torch.tensor([[0, 0, 0], [1, 0, 2]], dtype=dtype))
     logits = torch.tensor([[1, 2, 3], [0, torch.nan, 0]], dtype=dtype)
-    value = likelihoods.negative_binomial(rows, logits, torch.ones(3, dtype=dtype))
+    empty = logits.new_zeros(2, 1), logits.new_zeros(3, 1)
+    value = likelihoods.negative_binomial(rows, likelihoods.Logits(*empty, logits, torch.arange(2)), torch.ones(3, dtype=dtype))
     assert value[0].abs() < 1e-7 and value[1].isnan()
     assert likelihoods.bernoulli(rows, logits, logits[0], -logits.new_ones(2), -logits.new_ones(3))[1].isnan()

@@ -108,7 +108,7 @@ def replays(monkeypatch):
     """Has an entry for each step that is captured or replayed. An epoch takes several runs of steps."""
     calls, call = [], _replay._Graph.__call__
     monkeypatch.setattr(_replay._Graph, "__call__", lambda *given: calls.append(call(*given)))
-    monkeypatch.setattr(_replay, "_RUN", 2)
+    monkeypatch.setattr(_replay.ReplayPlan, "run_length", 2)
     return calls
 
 

@@ -10,7 +10,8 @@ from networkvi.train._plan import RowWiseAdam
 
 def test_a_large_table_gives_the_rows_and_gradients_of_a_small_one():
     table, codes = CategoryTable([300, 5], 4, std=1.0).eval(), torch.tensor([7, 302, 7, 305, 299, 300])
-    assert_close(table.shift(torch.ones(4), 3.0, codes), 1 + 3 * table.rows()[codes])
+    levels, rows = table.shifted(torch.ones(4), 3.0, codes)
+    assert_close(levels[rows], 1 + 3 * table.rows()[codes])
     expected = torch.autograd.grad(table.rows()[codes[:3]].square().sum(), list(table.blocks))
     table.sparse = True
     found = torch.autograd.grad(table(codes[:3]).square().sum(), list(table.blocks))
