@@ -175,7 +175,7 @@ def named_clusters(options: argparse.Namespace) -> None:
     for name in options.sets:
         data, values = load(name, options.cells), logged(load(name, options.cells, rna=True))
         sc.pp.highly_variable_genes(values, n_top_genes=2000, subset=True)
-        codes = _map.cluster(sc.pp.pca(values.X, 30), 1.0)
+        codes = _map.Map(sc.pp.pca(values.X, 30)).clusters(1.0)
         data.obs["cluster"] = pd.Series(codes, values.obs_names)
         given, own = nvi.tl.annotate(data, "cluster")["ontology_id"], Counter()
         for cluster, labels in data.obs["cell_type"].groupby(data.obs["cluster"], observed=True):
@@ -226,7 +226,7 @@ def clusters(options: argparse.Namespace) -> None:
         results = nvi.run(adata, batch_key="batch" if "batch" in adata.obs else None, sample_key=False)
         found = {
             "run": results.data.obs["networkvi_cluster"],
-            "at resolution 1": _map.cluster(results.model.get_latent_representation(), 1.0),
+            "at resolution 1": _map.Map(results.model.get_latent_representation()).clusters(1.0),
             "scanpy": values.obs["leiden"],
         }
         print(

@@ -288,11 +288,11 @@ def _copy(data: Data) -> Data:
 
 def _annotate(data: Data, models: Sequence[NETWORKVI], options: Options) -> pd.DataFrame | None:
     """Give all cells but empty droplets their embedding, clusters and quality. Returns the cell types."""
-    cells, latent = models[0].adata, models[0].get_latent_representation()
+    cells, mapped = models[0].adata, _map.Map(models[0].get_latent_representation())
     rows = np.where(data.obs[EMPTY], -1, np.cumsum(~data.obs[EMPTY].to_numpy()) - 1)
     if isinstance(data, MuData) and cells.obs_names.is_unique:  # A copy may order its cells anew.
         rows = cells.obs_names.get_indexer(data.obs_names)
-    for key, values in {LATENT: latent, UMAP: _map.embed(latent, options.seed)}.items():
+    for key, values in {LATENT: mapped.latent, UMAP: mapped.places(options.seed)}.items():
         cells.obsm[key] = values
         data.obsm[key] = pd.api.extensions.take(values, rows, allow_fill=True)
     if models[0].module.bridges:
@@ -300,8 +300,8 @@ def _annotate(data: Data, models: Sequence[NETWORKVI], options: Options) -> pd.D
         data.obs[CONFIDENCE] = pd.api.extensions.take(confidence, rows, allow_fill=True)
     # An earlier run's clusters stay if the design names them.
     is_kept = options.groupby is not None and CLUSTER in options.columns() and CLUSTER in cells.obs
-    latent = latent if len(models) == 1 else models[1].get_latent_representation()
-    clusters = pd.Categorical(cells.obs[CLUSTER]) if is_kept else _map.cluster(latent, options.resolution)
+    mapped = mapped if len(models) == 1 else _map.Map(models[1].get_latent_representation())
+    clusters = pd.Categorical(cells.obs[CLUSTER]) if is_kept else mapped.clusters(options.resolution)
     columns, table = _described(models[0], clusters.remove_unused_categories(), options)
     if CELL_TYPE in options.columns() and CELL_TYPE in cells.obs:
         columns = columns.drop(columns=CELL_TYPE, errors="ignore")

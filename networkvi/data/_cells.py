@@ -45,7 +45,15 @@ class Cells:
         self.codes, self.values = self._covariates()
 
     def __len__(self) -> int:
-        return self.data.n_obs
+        return len(self.codes)
+
+    def take(self, positions: np.ndarray) -> Self:
+        """These cells alone, to be read many times. `data` stays whole, so only their minibatches are of use."""
+        part = copy(self)
+        part.matrices = {name: matrix.take(positions) for name, matrix in self.matrices.items()}
+        part.on_disk = any(matrix.on_disk for matrix in part.matrices.values())
+        part.codes, part.values = self.codes[positions], self.values[positions]
+        return part
 
     @cached_property
     def obs(self) -> pd.DataFrame:
@@ -169,8 +177,8 @@ class Cells:
     def _covariates(self) -> tuple[np.ndarray, np.ndarray]:
         """Codes and standardised values. An unknown category has the code after the last."""
         layout, setup = self.layout, self.layout.setup
-        codes = np.tile([len(names) for names in layout.categories], (len(self), 1))
-        values = np.zeros((len(self), len(layout.moments)), dtype=np.float32)
+        codes = np.tile([len(names) for names in layout.categories], (self.data.n_obs, 1))
+        values = np.zeros((self.data.n_obs, len(layout.moments)), dtype=np.float32)
         for key in (*layout.categorical_keys, *setup.continuous_keys):
             if key is not None and not has_column(self.data, key):
                 self.unknown[key] = f"The cells have no obs[{key!r}], which the model corrects for: add it."

@@ -1,9 +1,10 @@
 """Matrices in memory or on disk: reading checked counts from them, and the room that they take."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from functools import cached_property
 from shlex import quote
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,13 @@ from anndata import AnnData
 from anndata.abc import CSRDataset
 from mudata import MuData
 
-from networkvi._memory import check_fits
+from networkvi._memory import available_bytes, check_fits
 from networkvi._messages import with_flag
 from networkvi.data._tables import Table, layers_of, owner_name
 
 _MAX_GAP = 32  # On disk, reading through a gap of this many rows is cheaper than a new request.
 _MAX_RUN = 2048
+_MAX_HELD = 2**30  # Bytes of counts.
 _MAX_COUNT = 1e12  # Past this, single precision overflows in the likelihoods.
 _PARTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 _HEADER = 2**13
@@ -56,15 +58,34 @@ class Matrix:
         counts.eliminate_zeros()
         return counts
 
+    def take(self, cells: np.ndarray) -> Self:
+        """The matrix of these cells alone, in memory if they take little of it."""
+        part, blocks, n_bytes = copy(self), [], 0
+        part.rows, present = self.rows[cells], cells[self.rows[cells] >= 0]
+        for block in np.array_split(present, 1 + len(present) // _MAX_RUN):
+            blocks.append(self.read(block))
+            n_bytes += 8 * blocks[-1].nnz
+            if n_bytes > min(_MAX_HELD, available_bytes() / 4):
+                return part
+        part.rows = np.where(part.rows < 0, -1, np.cumsum(part.rows >= 0) - 1)
+        part.source, part.on_disk, part._in_place = sp.vstack(blocks, format="csr"), False, True
+        return part
+
     def _from_disk(self, rows: np.ndarray) -> sp.csr_matrix:
         wanted, order = np.unique(rows, return_inverse=True)
         breaks = np.flatnonzero((np.diff(wanted) > _MAX_GAP) | (np.diff(wanted // _MAX_RUN) > 0)) + 1
         bounds = ((int(run[0]), int(run[-1]) + 1) for run in np.split(wanted, breaks))
-        runs = [self._placed(block) for block in self._slices(bounds)]
-        starts = np.cumsum([0] + [run.shape[0] for run in runs[:-1]])
-        first = np.r_[0, breaks]
-        offsets = np.repeat(starts - wanted[first], np.diff(first, append=len(wanted)))
-        return sp.vstack(runs, format="csr")[(wanted + offsets)[order]]
+        # Only the wanted rows are placed and checked.
+        runs = [
+            self._placed(block if block.shape[0] == len(run) else self._picked(block, run - run[0]))
+            for run, block in zip(np.split(wanted, breaks), self._slices(bounds), strict=True)
+        ]
+        counts = runs[0] if len(runs) == 1 else sp.vstack(runs, format="csr")
+        return counts if np.array_equal(wanted, rows) else counts[order]
+
+    def _picked(self, block: Any, rows: np.ndarray) -> Any:
+        check_structure(block, self.table.where, indices=False)
+        return block[rows]
 
     def _slices(self, bounds: Iterable[tuple[int, int]]) -> Iterator[Any]:
         if not isinstance(self.source, CSRDataset):

@@ -10,4 +10,5 @@ from networkvi.infer._joining import LINKS, joined, match_confidence
 from networkvi.infer._labels import CLASSIFIER, NOVELTY, novelty, or_unknown, probabilities, transfer_labels
 from networkvi.infer._migrations import for_checkpoint
 from networkvi.infer._scvi import Manager, differential
+from networkvi.infer._sketch import training_sketch
 from networkvi.infer._start import start_at_components

@@ -1,4 +1,4 @@
-"""Starting paired encoders at their joint principal components, so that they agree from the first step."""
+"""Starting encoders at their principal components, so that training has little left to do in wide layers."""
 
 import math
 from collections.abc import Mapping
@@ -23,11 +23,9 @@ _FIRST_SD = 1.5  # Of the first latent dimension. Later ones fall with the root 
 def start_at_components(module: NetworkVAE, cells: Cells, measured: Mapping[str, np.ndarray]) -> None:
     """Let each encoder read its modality's components, and give the joint ones as its mean.
 
-    A lone modality gains nothing by it. Peaks read components already, and bridges set the means themselves.
+    Peaks read components already, and bridges set the means themselves.
     """
     names = [name for name, encoder in module.encoders.items() if not encoder.is_held]
-    if len(names) < 2 or module.bridges:
-        return
     axes = {}
     for name in names:
         encoder = module.encoders[name]
@@ -36,6 +34,8 @@ def start_at_components(module: NetworkVAE, cells: Cells, measured: Mapping[str,
         for layer in module.decoders[name].children():
             if isinstance(layer, nn.Linear) and layer is not module.decoders[name].first:
                 layer.weight.mul_(_QUIET)
+    if not names or module.bridges:
+        return
     paired = reduce(np.intersect1d, (measured[name] for name in names))
     if len(paired) > module.architecture.n_hidden:
         _fit_means(module, cells.read(evenly(paired, _SAMPLE)), axes)

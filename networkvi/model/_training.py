@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scvi
 
 from networkvi._messages import unknown
-from networkvi.data import Stamp, known_labels, measured_cells
-from networkvi.infer import checked_mixing, for_checkpoint, integrated
+from networkvi.data import Cells, Stamp, known_labels, measured_cells
+from networkvi.infer import Fitted, checked_mixing, for_checkpoint, integrated, training_sketch
 from networkvi.model._core import Core
 from networkvi.nn import sharing_cores
 from networkvi.train import (
@@ -26,6 +27,7 @@ from networkvi.train import (
     schedule_of,
     split_cells,
     start_of,
+    stored_sketch,
     with_history,
 )
 
@@ -65,11 +67,11 @@ class TrainingMixin(Core):
         Parameters
         ----------
         max_epochs
-            Passes through the data. A new model takes 11 √n steps for n cells, between 600 and 5,000 and
-            rounded up to whole epochs, by when its embedding has stopped improving. A query or a trained
-            model takes 100 epochs up to 20,000 cells, and fewer in proportion above; none takes more.
+            Passes through the data. By default, a new model trains until its validation loss has settled,
+            and on a sketch of 50,000 cells if there are more: see :ref:`training-length`. A query or a
+            trained model takes 100 epochs up to 20,000 cells, and fewer in proportion above.
         lr
-            Adam's peak learning rate; by default 0.006, or 0.003 for those longer runs.
+            Adam's peak learning rate; by default 0.01 for a new model, and else 0.003.
         batch_size
             Cells in a step, on each process.
         train_size, validation_size
@@ -91,9 +93,11 @@ class TrainingMixin(Core):
             How hard the embedding mixes batches; see :meth:`mix_batches`. By default 1, or as last set.
         early_stopping
             Once the KL warm-up is over, stop when the monitored value has not improved by
-            `early_stopping_min_delta` for `early_stopping_patience` epochs.
+            `early_stopping_min_delta` for `early_stopping_patience` epochs. `False` also makes a new model
+            take all its epochs, on all its cells.
         restore_best
-            End at the weights with the best monitored value. By default, as `early_stopping`.
+            End at the weights with the best monitored value. By default as `early_stopping`, but not in a
+            run that ends because it has settled.
         checkpoint_dir
             A folder for one checkpoint an epoch. If it holds one of this run, training goes on from there.
         plan_kwargs
@@ -122,37 +126,43 @@ class TrainingMixin(Core):
         if self._measured[0] is None or not self._measured[0].is_of(cells.data):
             self._measured = Stamp.of(cells.data), measured_cells(cells)
         train_size = 0.9 if train_size is None else train_size
-        split = split_cells(len(cells), train_size, validation_size, seed if shuffle_set_split else None)
         if max_epochs is not None and max_epochs < 1 and max_epochs != -1:
             raise ValueError(f"max_epochs is {max_epochs}: pass at least 1.")
-        patience = early_stopping_patience if early_stopping else math.inf
-        restores = early_stopping if restore_best is None else restore_best
-        stopping = Stopping(early_stopping_monitor, patience, early_stopping_min_delta, restores)
+        shares = train_size, validation_size, seed if shuffle_set_split else None
+        split = split_cells(len(cells), *shares)
         folder = None if checkpoint_dir is None else Path(checkpoint_dir).absolute()
         start = start_of(self.history_ or {}, self.is_trained_, folder)
         fitted = for_checkpoint(self._fitted, cells, self._measured[1], None if start.is_warm else folder)
         if adversary is None:
             adversary = int((~self.module.mixer.follows).sum()) > 1 and not self.module.bridges
         # A run that an earlier release began ends as it was planned.
-        is_short = not start.is_warm and fitted.module.architecture.depth_free
-        if max_epochs is None:
-            max_epochs = default_epochs(len(cells), len(split[0]), batch_size, is_short=is_short)
+        is_new = not start.is_warm and fitted.module.architecture.depth_free
+        settles = is_new and max_epochs is None and early_stopping and len(split[1]) > 0
+        sketch = _sketch(fitted, cells, self._measured[1], folder) if settles else None
+        trained = cells if sketch is None else cells.take(sketch)
+        split = split_cells(len(trained), *shares)
+        patience = early_stopping_patience if early_stopping else math.inf
+        restores = early_stopping and not settles if restore_best is None else restore_best
+        stopping = Stopping(early_stopping_monitor, patience, early_stopping_min_delta, restores)
+        max_epochs = max_epochs or default_epochs(len(trained))
         trainer = resolve(accelerator, devices, strategy) | trainer_kwargs | {"max_epochs": max_epochs}
         job = Job(
             fitted.module,
             self.prior,
             start,
-            cells,
+            trained,
             train=split[0],
             validation=split[1],
             batch_size=batch_size,
             seed=seed + start.epochs,
-            schedule=schedule_of(plan_kwargs or {}, lr, is_warm=start.is_warm, is_short=is_short),
+            schedule=schedule_of(plan_kwargs or {}, lr, is_warm=start.is_warm, is_new=is_new),
             stopping=stopping if early_stopping or restores else None,
             adversary=not self._fitted.is_query and adversary,
             checkpoint_dir=folder,
             trainer=trainer,
             fixed_shapes=needs_fixed_shapes(fixed_shapes, trainer),
+            settles=settles,
+            sketch=sketch,
         )
         if not any(parameter.requires_grad for parameter in self.module.parameters()):
             warnings.warn(
@@ -162,6 +172,9 @@ class TrainingMixin(Core):
             )
             self._fitted = integrated(self._fitted, cells, strength)
             return
+        if sketch is not None:
+            split = [sketch[part] for part in split[:2]]
+            split.append(np.setdiff1d(cells.positions(), np.concatenate(split)))
         self.train_indices_, self.validation_indices_, self.test_indices_ = split
         outcome = carry_out(job, self)
         if outcome.history:
@@ -173,3 +186,13 @@ class TrainingMixin(Core):
             self._fitted = integrated(self._fitted, cells, strength)
         if outcome.error is not None:
             raise outcome.error
+
+
+def _sketch(
+    fitted: Fitted, cells: Cells, measured: Mapping[str, np.ndarray], folder: Path | None
+) -> np.ndarray | None:
+    """The cells of an atlas to train on. A resumed run keeps its own, which followed from its start."""
+    stored = stored_sketch(folder)
+    if stored is not None and stored[-1] < len(cells):
+        return stored
+    return training_sketch(fitted, cells, measured)

@@ -74,7 +74,9 @@ class RNADecoder(Decoder):
         theta = hardtanh(self.log_theta, -10, 10).exp()
         if self.likelihood == "nb":
             return likelihoods.negative_binomial(part.counts, logits, theta), None
-        return likelihoods.zero_inflated(part.counts, logits.dense(), theta, self.dropout_logits(hidden)), None
+        return likelihoods.zero_inflated(
+            part.counts, logits.dense(), theta, self.dropout_logits(hidden)
+        ), None
 
     def expected(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
         return self._logits(self.hidden(z, codes, values), codes).dense().softmax(-1)

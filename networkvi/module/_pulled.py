@@ -15,6 +15,7 @@ class PulledBack:
     def __init__(self, module: NetworkVAE) -> None:
         encoders = module.encoders.values()
         self._encoders = [each for each in encoders if each.terms is not None and each.terms.is_linear]
+        self.read_outs = [encoder.read_nodes for encoder in self._encoders]
         self._weights: list[Tensor] = []
         self._is_stale = True
 

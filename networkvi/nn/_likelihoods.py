@@ -90,7 +90,13 @@ class _FusedNegativeBinomial(torch.autograd.Function):
     @staticmethod
     @torch.amp.custom_fwd(device_type="cpu", cast_inputs=torch.float32)
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, levels: Tensor, rows: Tensor, theta: Tensor, counts: SparseRows
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        levels: Tensor,
+        rows: Tensor,
+        theta: Tensor,
+        counts: SparseRows,
     ) -> Tensor:
         d_logits, out = hidden @ weight.T, hidden.new_empty(len(hidden))
         d_theta, given = torch.empty_like(d_logits), (counts.indptr, counts.feature, counts.values)

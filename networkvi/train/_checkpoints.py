@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
@@ -44,6 +45,7 @@ class Resume(Checkpoint):
             "fingerprint": _fingerprint(job),
             "options": _plain(options | vars(job.schedule)),
             "start": list(job.start),
+            "sketch": None if job.sketch is None else torch.from_numpy(job.sketch),
         }
         self.max_epochs = job.trainer["max_epochs"]
 
@@ -117,6 +119,14 @@ def start_of(history: Mapping[str, pd.DataFrame], is_trained: bool, folder: Path
             f"{done} epochs are no part of: {_AFRESH}."
         )
     return start
+
+
+def stored_sketch(folder: Path | None) -> np.ndarray | None:
+    """The positions of the cells that the run in this folder trains on, if these are not all."""
+    if folder is None or not (path := folder / _NAME).exists():
+        return None
+    sketch = _read(path)[_KEY].get("sketch")
+    return None if sketch is None else sketch.numpy()
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Carrying out a job in this process."""
 
 import logging
+import math
 import signal
 import warnings
 from collections.abc import Iterator
@@ -155,8 +156,11 @@ class Progress(ProgressBar):
         options = {"initial": trainer.global_step, "unit": "step", "mininterval": 0.5}
         self._bar = tqdm(total=plan.count_steps()[0], disable=not trainer.is_global_zero, **options)
 
-    def on_train_epoch_start(self, trainer: Trainer, plan: LightningModule) -> None:
-        self._bar.set_description(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}", refresh=False)
+    def on_train_epoch_start(self, trainer: Trainer, plan: Any) -> None:
+        n_epochs = min(trainer.max_epochs or -1, plan.best.get("end", math.inf))
+        if "end" in plan.best:
+            self._bar.total = plan.count_steps()[0]
+        self._bar.set_description(f"Epoch {trainer.current_epoch + 1}/{n_epochs}", refresh=False)
         metrics = trainer.callback_metrics
         self._bar.set_postfix({name: f"{metrics[name]:.1f}" for name in metrics if "elbo" in name}, False)
 

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,9 +25,10 @@ _WARM_UP_SHARE = 1 / 3
 _RAMP_STEPS = 20
 _DECAY_SHARE = 0.3
 _MAX_EPOCHS, _MAX_VISITS = 100, 2_000_000
-_MIN_STEPS, _MAX_STEPS = 600, 5000
-_STEPS_PER_ROOT = 11  # More cells hold rarer types, but far fewer than in proportion.
-_SHORT_RUN_LR = 6e-3
+_NEW_LR = 0.01
+_SETTLING_WARM_UP = 100  # Steps.
+_SETTLED = 0.03  # The share of the whole gain that the later half of a run may add.
+_MIN_EPOCHS = 6  # A rare type adds little to the loss, and needs visits all the same.
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,15 @@ class Schedule:
             if value is not None and not 0 <= value < math.inf:
                 raise ValueError(f"{name} is {value!r}: pass a finite number that is not negative.")
 
-    def warmth(self, step: int, n_steps: float, steps_per_epoch: float) -> float:
-        """How far the KL warm-up has come, from 0 to 1. By default it takes a third of the run."""
+    def warm_up(self, n_steps: float, steps_per_epoch: float, *, settles: bool) -> float:
+        """The steps of the KL warm-up. By default a third of the run, or few if its end is not yet known."""
         length = self.n_steps_kl_warmup
         if self.n_epochs_kl_warmup is not None:
             length = self.n_epochs_kl_warmup * steps_per_epoch
         if length is None:
             length = _WARM_UP_SHARE * (n_steps if math.isfinite(n_steps) else 100 * steps_per_epoch)
-        return min(1.0, (step + 1) / length) if length else 1.0
+            return min(length, _SETTLING_WARM_UP) if settles else length
+        return length
 
     def kl_weight(self, warmth: float) -> float:
         return self.min_kl_weight + warmth * (self.max_kl_weight - self.min_kl_weight)
@@ -101,6 +103,10 @@ class Job:
     checkpoint_dir: Path | None
     trainer: dict[str, Any] = field(default_factory=dict)
     fixed_shapes: bool = False
+    settles: bool = False
+    """Whether the run ends once the validation loss has settled."""
+    sketch: np.ndarray | None = None
+    """If `cells` are a part of the data, their positions there."""
 
 
 @dataclass
@@ -123,24 +129,32 @@ def check_trainer_options(options: Mapping[str, Any], own: Iterable[str]) -> Non
         raise ValueError("Counts do not survive half precision: pass precision='16-mixed' or 'bf16-mixed'.")
 
 
-def default_epochs(n_cells: int, n_train: int, batch_size: int, *, is_short: bool) -> int:
-    """The length of a run. A short one is a budget of steps."""
-    n_epochs = min(_MAX_EPOCHS, round(_MAX_VISITS / n_cells))
-    if is_short:
-        n_steps = min(max(_MIN_STEPS, _STEPS_PER_ROOT * math.sqrt(n_train)), _MAX_STEPS)
-        n_epochs = min(n_epochs, math.ceil(n_steps * batch_size / n_train))
-    return max(1, n_epochs)
+def default_epochs(n_cells: int) -> int:
+    """The most that a run takes."""
+    return max(1, min(_MAX_EPOCHS, round(_MAX_VISITS / n_cells)))
 
 
-def schedule_of(options: Mapping[str, Any], lr: float | None, *, is_warm: bool, is_short: bool) -> Schedule:
+def settled_end(losses: Sequence[float], n_warm: float) -> int | None:
+    """If these losses have settled, the epochs after which to end, which leave the rate time to fall.
+
+    `losses` begin with that of the untrained model, and the KL warm-up took `n_warm` epochs.
+    """
+    n_done = len(losses) - 1
+    halfway = np.interp(n_done / 2, range(len(losses)), losses)
+    if n_done < max(_MIN_EPOCHS, 2 * n_warm) or halfway - losses[-1] > _SETTLED * (losses[0] - losses[-1]):
+        return None
+    return math.ceil(n_done / (1 - _DECAY_SHARE))
+
+
+def schedule_of(options: Mapping[str, Any], lr: float | None, *, is_warm: bool, is_new: bool) -> Schedule:
     for name in options:
         if name not in (valid := [field.name for field in fields(Schedule)]):
             raise TypeError(unknown("key", name, valid, "plan_kwargs"))
     if lr is not None and "lr" in options:
         raise TypeError("lr is given twice: pass it on its own or in plan_kwargs.")
     defaults: dict[str, Any] = {"n_steps_kl_warmup": 0} if is_warm else {}
-    if is_short:
-        defaults["lr"] = _SHORT_RUN_LR
+    if is_new:
+        defaults["lr"] = _NEW_LR
     return Schedule(**defaults | dict(options) | ({} if lr is None else {"lr": lr}))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
@@ -14,10 +15,12 @@ from networkvi.module import PulledBack
 from networkvi.nn import CategoryTable
 from networkvi.parallel import DataParallelPassthrough, WrappedModel
 from networkvi.train._devices import room_for_counts
-from networkvi.train._job import History, Job
+from networkvi.train._job import History, Job, settled_end
 
 _SUMS = ("loss", "reconstruction_loss", "kl_local")
-_TURN = 8  # The ontology's layer starts near its end, and is most of an encoder's cost, so it learns seldom.
+# The ontology's layer is most of an encoder's cost, and starts near its end, so it learns in one step of
+# these many. At the full rate, noise in its read-out would wash that start out.
+_TURN, _READ_OUT_PACE = 8, 0.1
 
 
 class Plan(LightningModule):
@@ -72,8 +75,13 @@ class Plan(LightningModule):
         is_plain = trainer.world_size == 1 and not (self._scatters or trainer.gradient_clip_val)
         for table in self._large_tables():
             table.sparse = is_plain and trainer.precision != "16-mixed" and not self.job.fixed_shapes
+        is_slow = [any(each is slow for slow in self._pulled.read_outs) for each in learning]
+        groups = [
+            {"params": [each for each, slow in zip(learning, is_slow, strict=True) if slow == kind]}
+            for kind in (False, True)[: 1 + any(is_slow)]
+        ]
         return (RowWiseAdam if self._large_tables() else torch.optim.Adam)(
-            learning, schedule.lr, eps=schedule.eps, weight_decay=schedule.weight_decay, fused=fused
+            groups, schedule.lr, eps=schedule.eps, weight_decay=schedule.weight_decay, fused=fused
         )
 
     def release(self) -> None:
@@ -86,7 +94,8 @@ class Plan(LightningModule):
 
     def count_steps(self) -> tuple[float, float]:
         """The optimiser's steps in the whole run, as far as they are known, and in an epoch."""
-        return self._most_steps()
+        n_steps, per_epoch = self._most_steps()
+        return min(n_steps, self.best.get("end", math.inf) * per_epoch), per_epoch
 
     def _most_steps(self) -> tuple[float, float]:
         n_steps = self.trainer.estimated_stepping_batches
@@ -95,8 +104,21 @@ class Plan(LightningModule):
 
     def on_train_start(self) -> None:
         self._n_steps, self._steps_per_epoch = self.count_steps()
+        self._n_warm = self.job.schedule.warm_up(*self._most_steps(), settles=self.job.settles)
         for stage in ("train", "validation"):
             self._sums[stage] = torch.zeros(len(_SUMS) + 1, device=self.device)
+        if self.job.settles and "untrained" not in self.best:
+            self.best["untrained"] = self._untrained_loss()
+
+    @torch.no_grad()
+    def _untrained_loss(self) -> float:
+        torch.manual_seed(self.job.seed)
+        self.module.eval()
+        with self._pulled.in_use():
+            for batch in Loader(self.job.cells, self.job.validation, self.job.batch_size):
+                self._loss("validation", batch.to(self.device), self.job.schedule.max_kl_weight, 0.0)
+        self.module.train()
+        return self._means("validation")[0]
 
     def on_train_epoch_start(self) -> None:
         # Order and noise follow from the epoch alone, so a resumed run repeats an unbroken one.
@@ -107,9 +129,13 @@ class Plan(LightningModule):
     def _advance(self, step: int) -> tuple[float, float, float]:
         """The learning rate, KL weight and adversary's weight of this step."""
         schedule = self.job.schedule
-        self._warmth = schedule.warmth(step, self._n_steps, self._steps_per_epoch)
+        self._warmth = min(1.0, (step + 1) / self._n_warm) if self._n_warm else 1.0
         adversary_weight = self.job.adversary * schedule.adversary_weight * self._warmth
         return schedule.rate(step, self._n_steps), schedule.kl_weight(self._warmth), adversary_weight
+
+    def _set_rate(self, rate: Tensor | float) -> None:
+        for group, pace in zip(self.trainer.optimizers[0].param_groups, (1.0, _READ_OUT_PACE), strict=False):
+            group["lr"] = rate * pace
 
     def _is_ontologys_turn(self, step: int) -> bool:
         return bool(self._pulled) and step % _TURN == 0
@@ -123,7 +149,7 @@ class Plan(LightningModule):
 
     def training_step(self, batch: Any, index: int) -> Tensor | None:
         rate, kl_weight, adversary_weight = self._advance(self.trainer.global_step)
-        self.trainer.optimizers[0].param_groups[0]["lr"] = rate
+        self._set_rate(rate)
         with self._reading(self.trainer.global_step):
             loss = self._loss("train", batch, kl_weight, adversary_weight)
         # On a GPU this check would stall every step, so there it runs once an epoch.
@@ -156,6 +182,8 @@ class Plan(LightningModule):
         if self.trainer.sanity_checking:
             return
         metrics = self._record("validation")
+        if self.job.settles:
+            self._settle()
         if (stopping := self.job.stopping) is None or self._warmth < 1:
             return
         if metrics[stopping.monitor] < self.best["score"] - stopping.min_delta:
@@ -164,16 +192,31 @@ class Plan(LightningModule):
         elif self.current_epoch - self.best["epoch"] >= stopping.patience:
             self.trainer.should_stop = self.best["stopped"] = True
 
+    def _settle(self) -> None:
+        """Fix the run's end once the loss has settled."""
+        # Lightning may be told to validate in only some epochs.
+        known = {-1: self.best["untrained"]} | self.history["validation_loss"]
+        losses = np.interp(range(-1, self.current_epoch + 1), list(known), list(known.values())).tolist()
+        if "end" not in self.best and (end := settled_end(losses, self._n_warm / self._steps_per_epoch)):
+            self.best["end"] = end
+            self._n_steps = self.count_steps()[0]
+
     def on_train_epoch_end(self) -> None:
         if self._sums["train"][-1]:
             metrics = self._record("train", kl_weight=self.job.schedule.kl_weight(self._warmth))
             totals = torch.stack([parameter.detach().sum() for parameter in self.module.parameters()])
             self._require_finite(bool(totals.isfinite().all()) and math.isfinite(metrics["train_loss"]))
+        if self.current_epoch + 1 >= self.best.get("end", math.inf):
+            self.trainer.should_stop = self.best["stopped"] = True
 
-    def _record(self, stage: str, **more: float) -> dict[str, float]:
+    def _means(self, stage: str) -> list[float]:
+        """The means of `_SUMS` over all ranks' cells since the last call."""
         *sums, n_cells = self.trainer.strategy.reduce(self._sums[stage], reduce_op="sum").tolist()
         self._sums[stage].zero_()
-        loss, error, kl = (value / n_cells for value in sums)
+        return [value / n_cells for value in sums]
+
+    def _record(self, stage: str, **more: float) -> dict[str, float]:
+        loss, error, kl = self._means(stage)
         metrics = {f"{stage}_loss": loss, f"elbo_{stage}": error + kl, **more}
         metrics |= {f"reconstruction_loss_{stage}": error, f"kl_local_{stage}": kl}
         for name, value in metrics.items():

@@ -38,7 +38,7 @@ class ReplayPlan(RunPlan):
 
     def _sent(self, settings: list[tuple[float, float, float]]) -> Tensor:
         self._renew_graphs()
-        self.trainer.optimizers[0].param_groups[0]["lr"] = settings[-1][0]
+        self._set_rate(settings[-1][0])
         return torch.tensor(settings, device=self.device)
 
     def _step(self, step: int, minibatch: Minibatch, setting: Any) -> None:
@@ -70,14 +70,16 @@ class ReplayPlan(RunPlan):
         with self._autocast():
             loss = self._loss("train", tile, kl_weight, adversary_weight if has_adversary else 0.0)
         # Only for the capture, so that a checkpoint resumes on any device.
-        group = optimiser.param_groups[0]
-        plain = {"lr": group["lr"], "capturable": False}
-        group.update(lr=rate, capturable=True)
+        plain = [{"lr": group["lr"], "capturable": False} for group in optimiser.param_groups]
+        self._set_rate(rate)
+        for group in optimiser.param_groups:
+            group["capturable"] = True
         with torch.autocast("cuda", enabled=False):
             scaler.scale(loss).backward()
             scaler.step(optimiser)
             scaler.update()
-        group.update(plain)
+        for group, before in zip(optimiser.param_groups, plain, strict=True):
+            group.update(before)
 
 
 class _Graph:

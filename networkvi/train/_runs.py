@@ -51,7 +51,10 @@ class RunPlan(Plan):
         return len(self._loader) * (n_epochs if n_epochs > 0 else math.inf), len(self._loader)
 
     def training_step(self, batch: Any, index: int) -> None:
-        first, n_steps = self.trainer.global_step, min(self.run_length, len(self._loader) - index * self.run_length)
+        first, n_steps = (
+            self.trainer.global_step,
+            min(self.run_length, len(self._loader) - index * self.run_length),
+        )
         steps, start = range(first, first + n_steps), self.snapshot() if index == 0 else None
         settings = self._sent([self._advance(step) for step in steps])
         for step, minibatch, setting in zip(steps, batch, settings, strict=True):
@@ -70,7 +73,7 @@ class RunPlan(Plan):
 
     def _step(self, step: int, minibatch: Minibatch, setting: Any) -> None:
         optimiser, (rate, *weights) = self.trainer.optimizers[0], setting
-        optimiser.param_groups[0]["lr"] = rate
+        self._set_rate(rate)
         loss = self._loss("train", minibatch, *weights)
         self._require_finite(math.isfinite(loss.item()))
         loss.backward()

@@ -102,6 +102,8 @@ def test_an_empty_cell_is_certain_and_a_nan_is_not_hidden(dtype):
     rows = SparseRows.from_dense(torch.tensor([[0, 0, 0], [1, 0, 2]], dtype=dtype))
     logits = torch.tensor([[1, 2, 3], [0, torch.nan, 0]], dtype=dtype)
     empty = logits.new_zeros(2, 1), logits.new_zeros(3, 1)
-    value = likelihoods.negative_binomial(rows, likelihoods.Logits(*empty, logits, torch.arange(2)), torch.ones(3, dtype=dtype))
+    value = likelihoods.negative_binomial(
+        rows, likelihoods.Logits(*empty, logits, torch.arange(2)), torch.ones(3, dtype=dtype)
+    )
     assert value[0].abs() < 1e-7 and value[1].isnan()
     assert likelihoods.bernoulli(rows, logits, logits[0], -logits.new_ones(2), -logits.new_ones(3))[1].isnan()
