@@ -48,7 +48,7 @@ class Cells:
         return len(self.codes)
 
     def take(self, positions: np.ndarray) -> Self:
-        """These cells alone, to be read many times. `data` stays whole, so only their minibatches are of use."""
+        """These cells alone, to be read many times. `data` and `obs` stay whole."""
         part = copy(self)
         part.matrices = {name: matrix.take(positions) for name, matrix in self.matrices.items()}
         part.on_disk = any(matrix.on_disk for matrix in part.matrices.values())

@@ -68,7 +68,7 @@ class Matrix:
             if n_bytes > min(_MAX_HELD, available_bytes() / 4):
                 return part
         part.rows = np.where(part.rows < 0, -1, np.cumsum(part.rows >= 0) - 1)
-        part.source, part.on_disk, part._in_place = sp.vstack(blocks, format="csr"), False, True
+        vars(part).update(source=sp.vstack(blocks, format="csr"), on_disk=False, _in_place=True)
         return part
 
     def _from_disk(self, rows: np.ndarray) -> sp.csr_matrix:

@@ -46,7 +46,7 @@ class CategoryTable(nn.Module):
         return torch.where(unknown, self.blocks[0].mean(0), found) if unknown.any() else found
 
     def shifted(self, base: Tensor, scale: float, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """`base + scale * self(codes)` as a table, and each cell's row. Of many categories, a row is a cell."""
+        """`base + scale * self(codes)` as a table of the categories or of the cells, and each cell's row."""
         if self.is_large:
             return torch.add(base, self(codes), alpha=scale), torch.arange(len(codes), device=codes.device)
         return torch.add(base, self.rows(), alpha=scale), codes

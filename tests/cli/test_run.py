@@ -185,8 +185,8 @@ def test_cells_outside_the_sample_follow_their_neighbours(monkeypatch):
     monkeypatch.setattr("networkvi.report.umap", lambda latent, seed: latent[:, :2])
     blob = np.repeat([0, 1, 2], [500, 300, 200])
     latent = np.random.default_rng(0).normal(50 * blob[:, None], 1, (1000, 20))
-    assert (pd.crosstab(_map.cluster(latent), blob) > 0).sum(axis=1).eq(1).all()
-    assert_allclose(_map.embed(latent, 0), latent[:, :2], atol=8)
+    assert (pd.crosstab(_map.Map(latent).clusters(), blob) > 0).sum(axis=1).eq(1).all()
+    assert_allclose(_map.Map(latent).places(0), latent[:, :2], atol=8)
 
 
 def test_a_rare_type_keeps_its_cluster_among_more_cells_than_are_fitted(monkeypatch):
@@ -212,4 +212,4 @@ def test_planted_doublets_are_flagged():
 def test_the_resolution_follows_the_data_and_can_be_set():
     rng = np.random.default_rng(0)
     latent = rng.normal(size=(900, 10)) + 8 * np.eye(10)[np.arange(900) % 3]
-    assert len(_map.cluster(latent).categories) == 3 < len(_map.cluster(latent, 2.0).categories)
+    assert len(_map.Map(latent).clusters().categories) == 3 < len(_map.cluster(latent, 2.0).categories)
