@@ -26,7 +26,7 @@ _RAMP_STEPS = 20
 _DECAY_SHARE = 0.3
 _MAX_EPOCHS, _MAX_VISITS = 100, 2_000_000
 _NEW_LR = 0.01
-_SETTLING_WARM_UP = 100  # Steps.
+_SETTLING_STEPS, _SETTLING_EPOCHS = 100, 8  # The KL warm-up ends with whichever comes first.
 _SETTLED = 0.03  # The share of the whole gain that the later half of a run may add.
 _MIN_EPOCHS = 6  # A rare type adds little to the loss, and needs visits all the same.
 
@@ -56,7 +56,7 @@ class Schedule:
             length = self.n_epochs_kl_warmup * steps_per_epoch
         if length is None:
             length = _WARM_UP_SHARE * (n_steps if math.isfinite(n_steps) else 100 * steps_per_epoch)
-            return min(length, _SETTLING_WARM_UP) if settles else length
+            return min(length, _SETTLING_STEPS, _SETTLING_EPOCHS * steps_per_epoch) if settles else length
         return length
 
     def kl_weight(self, warmth: float) -> float:
