@@ -10,9 +10,10 @@ import scipy.sparse as sp
 
 from networkvi._messages import listed
 from networkvi._modalities import record
-from networkvi.data import Matrix, Table
+from networkvi.data import Matrix, Table, evenly_by
 
 _BLOCK = 2048
+_MAX_CELLS, _WHOLE_BATCH = 50_000, 1000
 _MAX_BATCHES = 50
 _MIN_BATCH = 100
 _MIN_MEANS = 30
@@ -33,7 +34,13 @@ def blocks(matrix: Matrix, cells: np.ndarray | None = None) -> Iterator[tuple[np
 
 
 def choose(matrix: Matrix, modality: str, batches: np.ndarray, n_top: int) -> tuple[np.ndarray, np.ndarray]:
-    """A mask of the `n_top` most variable genes or commonest peaks, and each feature's total."""
+    """A mask of the `n_top` most variable genes or commonest peaks, and each feature's total.
+
+    In an atlas, both are of a sample that keeps small batches whole.
+    """
+    if len(batches) > _MAX_CELLS and not record(modality).has_panels:
+        sample = evenly_by(batches, _MAX_CELLS, _WHOLE_BATCH)
+        matrix, batches = matrix.take(sample), batches[sample]
     n_features, batches = len(matrix.names), _large_batches(batches)
     sums, detected = np.zeros((2, batches.max() + 2, n_features)), np.zeros(n_features)
     for block, counts in blocks(matrix):

@@ -70,7 +70,7 @@ def prepare(data: Data, options: Options) -> dict[str, NETWORKVI]:
     if options.peak_annotation and "atac" not in tables:
         raise ValueError("A peak annotation is given, but the data have no peaks.")
     arguments = read_prior(options, {name: table.var for name, table in tables.items()})
-    cells, measured = _cells(data, tables, batches, options)
+    cells, sizes = _cells(data, tables, batches, options)
     check_design(cells, options)
 
     is_corrected = not is_batch_the_groups(cells, options)
@@ -80,7 +80,7 @@ def prepare(data: Data, options: Options) -> dict[str, NETWORKVI]:
             "not corrected: that would remove what separates the groups. Any batch effect stays too.",
             stacklevel=1,
         )
-    totals = _choose_features(data, tables, measured, batches, is_corrected, options)
+    totals = _choose_features(data, tables, sizes, batches, is_corrected, options)
     if SHARED_PROTEINS in data.obsm and not is_corrected:
         cells.obsm[SHARED_PROTEINS] = data.obsm[SHARED_PROTEINS][~data.obs[EMPTY].to_numpy()]
         setup = replace(setup, protein_obsm_key=SHARED_PROTEINS, protein_names_uns_key=None)
@@ -96,7 +96,7 @@ def prepare(data: Data, options: Options) -> dict[str, NETWORKVI]:
 def _cells(
     data: Data, tables: Mapping[str, Table], batches: np.ndarray, options: Options
 ) -> tuple[Data, dict[str, np.ndarray]]:
-    """Check every count, and mark the empty droplets. Gives the cells, and who has each modality."""
+    """Check every count, and mark the empty droplets. Gives the cells, and their size in each modality."""
     matrices, sizes = {}, {}
     for name, table in tables.items():
         matrices[name] = matrix = counts_of(
@@ -132,13 +132,13 @@ def _cells(
         check_fits(n_bytes, "A copy without the empty droplets", "Filter the input first.")
         cells = data[~is_empty].to_memory() if data.isbacked else data[~is_empty].copy()
     logger.info("%s cells.", f"{cells.n_obs:,}")
-    return cells, {name: (own > 0) & ~is_empty for name, own in sizes.items()}
+    return cells, {name: own * ~is_empty for name, own in sizes.items()}
 
 
 def _choose_features(
     data: Data,
     tables: Mapping[str, Table],
-    measured: Mapping[str, np.ndarray],
+    sizes: Mapping[str, np.ndarray],
     batches: np.ndarray,
     is_corrected: bool,
     options: Options,
@@ -149,7 +149,7 @@ def _choose_features(
     for table in tables.values():
         table.whole_var[FEATURE] = False
     for name, table in tables.items():
-        rows, own = rows_of(data, table.mod)[measured[name]], batches[measured[name]]
+        rows, own = rows_of(data, table.mod)[sizes[name] > 0], batches[sizes[name] > 0]
         matrix = counts_of(table, rows, allow_fractions=options.allow_fractions)
         n_top = options.n_peaks if record(name).is_regions else options.n_genes
         keep, sums = choose(matrix, name, own * is_corrected, n_top)
@@ -161,7 +161,7 @@ def _choose_features(
         if table.in_var:
             table.whole_var.iloc[table.columns, table.whole_var.columns.get_loc(FEATURE)] = keep
         logger.info("Using %s of %s %s features.", f"{keep.sum():,}", f"{len(keep):,}", name)
-        totals.append(sums.tobytes())
+        totals += [sums.tobytes(), sizes[name].tobytes()]
     return totals
 
 

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from networkvi.data import Cells, Minibatch
 from networkvi.infer._fitted import Fitted, evenly
+from networkvi.module import PulledBack
 
 GEOMETRY, CORRECTION = "geometry", "correction"
 """The two groups of `Fitted.extras` that make up the embedding."""
@@ -93,7 +94,8 @@ def tensors(values: Mapping[str, Any], device: torch.device | str = "cpu") -> di
 @torch.inference_mode()
 def posterior(fitted: Fitted, batches: Iterable[Minibatch], modality: str | None = None) -> Tensor:
     """Means and variances, `(2, n_cells, n_latent)`: from one modality where cells have it, else joint."""
-    return torch.cat([_moments(fitted, batch, modality).cpu() for batch in batches], dim=1)
+    with PulledBack(fitted.module).in_use():
+        return torch.cat([_moments(fitted, batch, modality).cpu() for batch in batches], dim=1)
 
 
 @torch.inference_mode()
@@ -102,11 +104,12 @@ def embed(
 ) -> np.ndarray:
     """The embedding of each cell's posterior mean, or of a draw, `(n_cells, n_latent)`."""
     embedding, chunks = Embedding.of(fitted), []
-    for batch in batches:
-        z, variance = _moments(fitted, batch, modality)
-        if sample:
-            z = z + variance.sqrt() * torch.randn_like(z)
-        chunks.append(embedding(z, batch.codes[:, 0].to(z.device)).cpu())
+    with PulledBack(fitted.module).in_use():
+        for batch in batches:
+            z, variance = _moments(fitted, batch, modality)
+            if sample:
+                z = z + variance.sqrt() * torch.randn_like(z)
+            chunks.append(embedding(z, batch.codes[:, 0].to(z.device)).cpu())
     return torch.cat(chunks).numpy()
 
 

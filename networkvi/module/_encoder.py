@@ -111,7 +111,7 @@ class Encoder(nn.Module):
 
         if self.terms is None or self.terms.is_linear:
             # The same as reading the nodes, at a cost of edges × rank in place of edges × cells.
-            weight, nodes = self.pull_back(self.read_nodes) if self.pulled is None else self.pulled, None
+            weight, nodes = self.pull_back(self.read_nodes) if (held := self.pulled) is None else held, None
             if self.is_depth_free:
                 read = project_depth_free(self.scaler, part, inputs, weight)
             else:

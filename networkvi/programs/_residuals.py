@@ -20,6 +20,7 @@ from networkvi.data import (
     correlation,
     covariate_design,
     depth_free,
+    evenly,
     evenly_by,
     one_hot,
 )
@@ -91,7 +92,7 @@ class Residuals:
         if samples is not None:
             positions = positions[samples.codes[positions] >= 0]
             batches = _strata(samples, batches, groups, positions)
-        if len(positions) > _MAX_CELLS:
+        if len(positions) > _MAX_CELLS and not cells.has(modality, evenly(positions, BLOCK)).all():
             positions = positions[cells.has(modality, positions)]
         if len(positions) > _MAX_CELLS:
             pairs = (batches * (groups.max() + 1) + groups)[positions]

@@ -12,12 +12,13 @@ from networkvi import prior
 from networkvi._memory import check_fits
 from networkvi._messages import listed, unknown
 from networkvi._tables import PathLike
-from networkvi.data import Cells, Data, Labels, evenly, one_hot
+from networkvi.data import Cells, Data, Labels, evenly, evenly_by, one_hot
 from networkvi.programs import Measured, name_groups
 from networkvi.tl._source import CountOptions, Source
 
 Markers: TypeAlias = Mapping[str, Iterable[str]] | pd.DataFrame | PathLike
 _BLOCK = 4096
+_MAX_CELLS, _WHOLE_GROUP = 50_000, 1000  # More cells would not move a mean.
 
 
 class NoMarkers(ValueError):
@@ -167,6 +168,8 @@ def _levels(cells: Cells, modality: str, positions: np.ndarray, codes: np.ndarra
     """Groups × features: the mean of log(1 + counts), with RNA at the median library size."""
     shape = codes.max() + 1, len(cells.layout.features[modality])
     check_fits(80.0 * shape[0] * shape[1], f"Naming {shape[0]:,} groups", "Pass a column of clusters.")
+    kept = evenly_by(codes, _MAX_CELLS, _WHOLE_GROUP)
+    positions, codes = positions[kept], codes[kept]
     sizes = cells.counts(modality, evenly(positions, _BLOCK)).sum(1).A1
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
     sums, n_measured = np.zeros((2, *shape))

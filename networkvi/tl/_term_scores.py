@@ -30,6 +30,7 @@ from networkvi.tl._source import Source
 from networkvi.tl._tally import Chunk
 
 _BLOCK = 256
+_CACHED = 64  # Cells whose dense genes stay in the CPU's cache.
 
 
 class TermScores:
@@ -108,12 +109,15 @@ class TermScores:
         return (self.sets.weights @ self.sets.links).astype(np.float32)
 
     def _sums(self, inputs: Inputs) -> np.ndarray:
-        features = by_cell(inputs).T
-        dense = features if isinstance(features, np.ndarray) else features.toarray(order="C")
-        matrix, values = self._from_features, torch.from_numpy(np.ascontiguousarray(dense, np.float32))
+        features, matrix, sums = by_cell(inputs), self._from_features, []
         feature, indptr, weights = map(torch.from_numpy, (matrix.indices, matrix.indptr, matrix.data))
-        # A sparse product, which torch vectorises and SciPy does not.
-        return embedding_bag(feature, values, indptr[:-1], mode="sum", per_sample_weights=weights).numpy().T
+        for start in range(0, features.shape[0], _CACHED):
+            part = features[start : start + _CACHED].T
+            dense = part if isinstance(part, np.ndarray) else part.toarray(order="C")
+            values = torch.from_numpy(np.ascontiguousarray(dense, np.float32))
+            # A sparse product, which torch vectorises and SciPy does not.
+            sums.append(embedding_bag(feature, values, indptr[:-1], mode="sum", per_sample_weights=weights))
+        return torch.cat(sums, dim=1).numpy().T
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
