@@ -14,7 +14,6 @@ from networkvi.data import Cells
 logger = logging.getLogger(__name__)
 
 DOUBLET = "networkvi_doublet"
-_MEASURES = {"total_counts": "total_counts", "n_genes_by_counts": "n_genes", "pct_counts_mito": "pct_mito"}
 _BLOCK = 5000
 _MAX_CELLS = 100_000  # Scrublet takes about a second for every thousand.
 _MIN_CELLS, _MIN_GENES = 200, 500
@@ -28,12 +27,16 @@ def quality(source: tl.Source) -> pd.DataFrame:
     organism = prior.organism_of({"rna": var}) or "human"
     genes = prior.markers(organism).loc[["mitochondrial RNA"], "markers"]
     is_mito = prior.marked_features(genes, var, "rna", organism).members.toarray()[0]
-    var, parts = pd.DataFrame({"mito": is_mito}).rename(index=str), []
+    parts = []
     for start in range(0, len(cells), _BLOCK):
-        block = AnnData(cells.counts("rna", cells.positions()[start : start + _BLOCK]), var=var)
-        parts.append(sc.pp.calculate_qc_metrics(block, qc_vars=["mito"], percent_top=None, log1p=False)[0])
-    table = pd.concat(parts, ignore_index=True)[list(_MEASURES)].astype(np.float32)
-    table = table.where(table["total_counts"] > 0).rename(columns=_MEASURES).add_prefix("networkvi_")
+        # Scanpy's own function would first compile for seconds.
+        counts = cells.counts("rna", np.arange(start, min(start + _BLOCK, len(cells))))
+        parts.append(
+            np.column_stack([counts.sum(1, np.float64).A1, counts.getnnz(1), counts @ (100.0 * is_mito)])
+        )
+    table = pd.DataFrame(np.vstack(parts), columns=["total_counts", "n_genes", "pct_mito"])
+    table["pct_mito"] /= table["total_counts"]
+    table = table.where(table["total_counts"] > 0).astype(np.float32).add_prefix("networkvi_")
     return table if is_mito.any() else table.drop(columns="networkvi_pct_mito")
 
 

@@ -224,18 +224,21 @@ def _thin(indptr: np.ndarray, feature: np.ndarray, counts: np.ndarray, keep: np.
         start, stop = indptr[cell], indptr[cell + 1]
         if keep[cell] >= 1 or start == stop:
             continue
-        seed = 0
+        seed, total, n_kept = 0, 0.0, 0.0  # Plain loops compile quickly.
         for at in range(start, stop):
             seed = (seed * 48271 + feature[at] * 31 + int(counts[at])) % 2147483647
+            total += counts[at]
         np.random.seed(seed)
         for at in range(start, stop):
             whole = int(counts[at])
             kept[at] = np.random.binomial(whole, keep[cell])
             if counts[at] > whole and np.random.random() < keep[cell]:
                 kept[at] += counts[at] - whole
-        if not kept[start:stop].any():
+            n_kept += kept[at]
+        if not n_kept:
             # An empty cell would count as not measured, so one count stays.
-            ends = counts[start:stop].cumsum()
-            at = start + min(np.searchsorted(ends, np.random.random() * ends[-1]), len(ends) - 1)
+            at, drawn = start, np.random.random() * total
+            while at < stop - 1 and drawn > counts[at]:
+                at, drawn = at + 1, drawn - counts[at]
             kept[at] = min(counts[at], 1)
     return kept

@@ -101,8 +101,9 @@ class Encoder(nn.Module):
     def hidden(self, part: Measured, codes: Tensor, values: Tensor) -> tuple[Tensor, Tensor | None]:
         """The linear read-out of terms, free units and covariates, `(n_cells, n_hidden)`, and that loss."""
         if self.scaler.kind == "log":  # Proteins have few zeros.
-            part = Measured(part.counts.to_dense(), None, part.mask)
-        inputs = self.scaler(part)
+            inputs = self.scaler(Measured(part.counts.to_dense(), None, part.mask))
+        else:
+            inputs = self.scaler(part)
         hidden, loss = COVARIATE_PACE * self.covariates.total(codes, values), None
         if self.programs is not None:
             hidden = hidden + self.read_programs(self.programs(inputs, self.scaler.mean))

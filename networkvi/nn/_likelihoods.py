@@ -107,7 +107,6 @@ class _FusedNegativeBinomial(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    @torch.amp.custom_bwd(device_type="cpu")
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         hidden, weight, rows, d_logits, d_theta = ctx.saved_tensors
         needs, column = ctx.needs_input_grad, grad[:, None]

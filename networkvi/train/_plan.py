@@ -1,7 +1,6 @@
-"""The training and validation steps, and the optimiser."""
+"""The training and validation steps."""
 
 import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -16,11 +15,10 @@ from networkvi.nn import CategoryTable
 from networkvi.parallel import DataParallelPassthrough, WrappedModel
 from networkvi.train._devices import room_for_counts
 from networkvi.train._job import History, Job, settled_end
+from networkvi.train._optimiser import Adam
 
 _SUMS = ("loss", "reconstruction_loss", "kl_local")
-# The ontology's layer is most of an encoder's cost, and starts near its end, so it learns in one step of
-# these many. At the full rate, noise in its read-out would wash that start out.
-_TURN, _READ_OUT_PACE = 8, 0.1
+_TURN = 8  # The ontology's layer is dear and starts near its end, so it learns in one of this many steps.
 
 
 class Plan(LightningModule):
@@ -75,14 +73,12 @@ class Plan(LightningModule):
         is_plain = trainer.world_size == 1 and not (self._scatters or trainer.gradient_clip_val)
         for table in self._large_tables():
             table.sparse = is_plain and trainer.precision != "16-mixed" and not self.job.fixed_shapes
-        is_slow = [any(each is slow for slow in self._pulled.read_outs) for each in learning]
-        groups = [
-            {"params": [each for each, slow in zip(learning, is_slow, strict=True) if slow == kind]}
-            for kind in (False, True)[: 1 + any(is_slow)]
-        ]
-        return (RowWiseAdam if self._large_tables() else torch.optim.Adam)(
-            groups, schedule.lr, eps=schedule.eps, weight_decay=schedule.weight_decay, fused=fused
+        optimiser = Adam(
+            learning, schedule.lr, eps=schedule.eps, weight_decay=schedule.weight_decay, fused=fused
         )
+        # At the full rate, noise would wash out the components that these start at.
+        optimiser.slow = self._pulled.read_outs
+        return optimiser
 
     def release(self) -> None:
         """Undo what was set up for training."""
@@ -133,10 +129,6 @@ class Plan(LightningModule):
         adversary_weight = self.job.adversary * schedule.adversary_weight * self._warmth
         return schedule.rate(step, self._n_steps), schedule.kl_weight(self._warmth), adversary_weight
 
-    def _set_rate(self, rate: Tensor | float) -> None:
-        for group, pace in zip(self.trainer.optimizers[0].param_groups, (1.0, _READ_OUT_PACE), strict=False):
-            group["lr"] = rate * pace
-
     def _is_ontologys_turn(self, step: int) -> bool:
         return bool(self._pulled) and step % _TURN == 0
 
@@ -149,7 +141,7 @@ class Plan(LightningModule):
 
     def training_step(self, batch: Any, index: int) -> Tensor | None:
         rate, kl_weight, adversary_weight = self._advance(self.trainer.global_step)
-        self._set_rate(rate)
+        self.trainer.optimizers[0].param_groups[0]["lr"] = rate
         with self._reading(self.trainer.global_step):
             loss = self._loss("train", batch, kl_weight, adversary_weight)
         # On a GPU this check would stall every step, so there it runs once an epoch.
@@ -232,40 +224,3 @@ class Plan(LightningModule):
                 f"The loss is not finite in epoch {self.current_epoch + 1}, so training stopped. The model "
                 "keeps its last good weights. Try a lower lr, or full precision."
             )
-
-
-class RowWiseAdam(torch.optim.Adam):
-    """Adam. Of a parameter with a sparse gradient, it touches only the rows that have one.
-
-    Dense Adam pays out a rare row's gradient over the steps that follow, through its momentum. Here it is
-    paid at once, and the row's second moment decays for the steps that it missed.
-    """
-
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = closure() if closure else None
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.grad is not None and parameter.grad.is_sparse:
-                    self._step_rows(parameter, parameter.grad.coalesce(), group)
-                    parameter.grad = None
-                elif (state := self.state.get(parameter)) and state.pop("row_step", None) is not None:
-                    # A checkpoint of row-wise steps, resumed on several devices.
-                    state.setdefault("exp_avg", torch.zeros_like(parameter))
-        super().step()
-        return loss
-
-    @torch.no_grad()
-    def _step_rows(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
-        state, beta, rows = self.state[parameter], group["betas"][1], grad.indices()[0]
-        if not state:
-            state |= {"step": parameter.new_zeros(()), "exp_avg_sq": torch.zeros_like(parameter)}
-        if "row_step" not in state:
-            state["row_step"] = state["step"].to(parameter).repeat(len(parameter), 1)
-        step = state["step"].add_(1).to(parameter)
-        missed, weights = step - state["row_step"][rows], parameter[rows]
-        values = grad.values().addcmul(weights, missed, value=group["weight_decay"])
-        moment = state["exp_avg_sq"][rows].mul_(beta**missed).addcmul_(values, values, value=1 - beta)
-        state["exp_avg_sq"][rows], state["row_step"][rows] = moment, step
-        spread = moment.div_(1 - beta**step).sqrt_().add_(group["eps"])
-        parameter[rows] = weights.addcdiv_(values, spread, value=-group["lr"])

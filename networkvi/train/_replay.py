@@ -38,7 +38,7 @@ class ReplayPlan(RunPlan):
 
     def _sent(self, settings: list[tuple[float, float, float]]) -> Tensor:
         self._renew_graphs()
-        self._set_rate(settings[-1][0])
+        self.trainer.optimizers[0].param_groups[0]["lr"] = settings[-1][0]
         return torch.tensor(settings, device=self.device)
 
     def _step(self, step: int, minibatch: Minibatch, setting: Any) -> None:
@@ -70,16 +70,14 @@ class ReplayPlan(RunPlan):
         with self._autocast():
             loss = self._loss("train", tile, kl_weight, adversary_weight if has_adversary else 0.0)
         # Only for the capture, so that a checkpoint resumes on any device.
-        plain = [{"lr": group["lr"], "capturable": False} for group in optimiser.param_groups]
-        self._set_rate(rate)
-        for group in optimiser.param_groups:
-            group["capturable"] = True
+        group = optimiser.param_groups[0]
+        plain = {"lr": group["lr"], "capturable": False}
+        group.update(lr=rate, capturable=True)
         with torch.autocast("cuda", enabled=False):
             scaler.scale(loss).backward()
             scaler.step(optimiser)
             scaler.update()
-        for group, before in zip(optimiser.param_groups, plain, strict=True):
-            group.update(before)
+        group.update(plain)
 
 
 class _Graph:

@@ -73,7 +73,7 @@ class RunPlan(Plan):
 
     def _step(self, step: int, minibatch: Minibatch, setting: Any) -> None:
         optimiser, (rate, *weights) = self.trainer.optimizers[0], setting
-        self._set_rate(rate)
+        optimiser.param_groups[0]["lr"] = rate
         loss = self._loss("train", minibatch, *weights)
         self._require_finite(math.isfinite(loss.item()))
         loss.backward()

@@ -92,12 +92,13 @@ def test_a_trajectory_is_as_well_connected_as_in_z(toy):
 def test_batches_mix_as_hard_as_asked_and_a_lone_kind_stays_apart(lopsided):
     model, obs = copy.deepcopy(lopsided), lopsided.adata.obs
     lone, raw, mixed = (obs["kind"] == "k2").to_numpy(), model.get_latent_representation(raw=True), []
-    for strength in (0, 1, 8):
+    for strength in (0, 0.25, 1, 8):
         model.mix_batches(strength)
         points = model.get_latent_representation()
         mixed.append(1 - share_alike(points, obs["batch"])[~lone].mean())
         assert share_alike(points, obs["kind"])[lone].mean() > 0.97
-    assert mixed[0] + 0.03 < mixed[1] < mixed[2] and mixed[2] > 0.45
+    # Chance is 0.5, which leaves the highest strength nothing to add.
+    assert mixed[0] < mixed[1] < mixed[2] and mixed[0] + 0.03 < mixed[2] and min(mixed[2:]) > 0.45
     assert_array_equal(model.get_latent_representation(raw=True), raw)
 
 

@@ -181,12 +181,12 @@ def test_cells_on_disk_are_matched_as_in_memory(tmp_path):
 
 
 def test_peaks_of_noise_tell_nothing_and_are_not_learned_by_heart():
-    rna = side("rna", ["r"], 400)
-    noise = np.random.default_rng(0).random((400, 3000)) < 0.03
+    rna = side("rna", ["r"], 1200)
+    noise = np.random.default_rng(0).random((1200, 3000)) < 0.03
     var = pd.DataFrame(index=[f"chr1:{i}000-{i}500" for i in range(1, 3001)])
-    model = trained(
-        built({"rna": rna, "atac": ad.AnnData(sp.csr_matrix(noise, dtype="f4"), rna.obs, var)}), 15
-    )
+    model = built({"rna": rna, "atac": ad.AnnData(sp.csr_matrix(noise, dtype="f4"), rna.obs, var)})
+    # With 840 held-out cells, what the peaks tell has a standard error under 1.
+    model.train(15, batch_size=64, lr=0.01, train_size=0.3, enable_progress_bar=False)
     joint, peaks = (
         cross_val_score(KNeighborsClassifier(15), points, rna.obs["kind"]).mean()
         for points in (model.get_latent_representation(modality=name) for name in ("joint", "atac"))

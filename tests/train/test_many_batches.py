@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.testing import assert_close
 
 from networkvi.nn import CategoryTable
-from networkvi.train._plan import RowWiseAdam
+from networkvi.train._optimiser import Adam
 
 
 def test_a_large_table_gives_the_rows_and_gradients_of_a_small_one():
@@ -22,7 +22,7 @@ def test_a_large_table_gives_the_rows_and_gradients_of_a_small_one():
 def test_rows_end_where_dense_adam_puts_them():
     targets, ends = torch.randn(400, 3), []
     draws = torch.randint(400, (400, 32))
-    for optimiser, sparse in ((torch.optim.Adam, False), (RowWiseAdam, True)):
+    for optimiser, sparse in ((torch.optim.Adam, False), (Adam, True)):
         table = CategoryTable([400], 3)
         table.sparse, steps = sparse, optimiser(table.parameters(), 3e-3, eps=0.01)
         for codes in draws:

@@ -8,8 +8,6 @@ from lightning.pytorch.loggers import CSVLogger
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import subspace_angles
 
-from networkvi.train import default_epochs
-
 
 class AtEpochEnd(Callback):
     def __init__(self, act):
@@ -167,28 +165,3 @@ def test_paired_encoders_start_at_the_same_principal_components(toy, encoder):
     for mean in means:
         assert subspace_angles(leading, mean[:, :2] - mean[:, :2].mean(0)).max() < np.radians(35)
         assert np.abs(mean[:, :2] - means[0, :, :2]).mean() < 0.6 * np.abs(means[0, :, :2]).mean()
-
-
-@pytest.mark.parametrize(
-    ("n_cells", "batch_size", "is_new", "expected"),
-    [
-        (300, 128, True, 100),
-        (3000, 128, True, 29),
-        (3000, 256, True, 57),
-        (100_000, 128, True, 5),
-        (1_000_000, 128, True, 1),
-        (10_000_000, 128, True, 1),
-        (3000, 128, False, 100),
-        (100_000, 128, False, 20),
-    ],
-)
-def test_the_default_run_is_a_budget_of_steps(n_cells, batch_size, is_new, expected):
-    assert default_epochs(n_cells, n_cells * 9 // 10, batch_size, is_short=is_new) == expected
-
-
-def test_only_a_new_model_takes_the_short_run(toy, monkeypatch):
-    monkeypatch.setattr("networkvi.train._job._MIN_STEPS", 1)
-    monkeypatch.setattr("networkvi.train._job._STEPS_PER_ROOT", 1)
-    monkeypatch.setattr("networkvi.train._job._MAX_EPOCHS", 4)
-    model = toy.model(toy.adata())
-    assert [len(toy.train(model, None).history["elbo_train"]) for _ in range(2)] == [3, 7]
