@@ -19,7 +19,7 @@ from networkvi.data._tables import Table, layers_of, owner_name
 
 _MAX_GAP = 32  # On disk, reading through a gap of this many rows is cheaper than a new request.
 _MAX_RUN = 2048
-_MAX_HELD = 2**30  # Bytes of counts.
+_MAX_HELD = 2**29  # Bytes of counts.
 _MAX_COUNT = 1e12  # Past this, single precision overflows in the likelihoods.
 _PARTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 _HEADER = 2**13

@@ -29,9 +29,10 @@ def check_mixing(fitted: Fitted, cells: Cells, groupby: str | None) -> pd.DataFr
             "with the reference's cells and the query's together."
         )
     positions = evenly_by(every, _N_CELLS)
+    held, every_held = cells.take(positions), np.arange(len(positions))
     spaces = {
-        "": embed(fitted, fitted.minibatches(cells, positions)),
-        "raw_": posterior(fitted, fitted.minibatches(cells, positions))[0].numpy(),
+        "": embed(fitted, fitted.minibatches(held, every_held)),
+        "raw_": posterior(fitted, fitted.minibatches(held, every_held))[0].numpy(),
     }
     if labels is None:
         n_clusters = np.clip(len(positions) // _CELLS_PER_CLUSTER, 2, _N_CLUSTERS)

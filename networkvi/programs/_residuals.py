@@ -97,12 +97,16 @@ class Residuals:
         if len(positions) > _MAX_CELLS:
             pairs = (batches * (groups.max() + 1) + groups)[positions]
             positions = positions[evenly_by(pairs, _MAX_CELLS, _WHOLE_STRATUM)]
+        # The cells are read several times, and each read of a scattered sample passes over most of a file.
+        self._held, held = (
+            (cells.take(positions), np.arange(len(positions))) if cells.on_disk else (cells, positions)
+        )
         width = len(cells.layout.features[modality])
         by_group, by_batch = np.zeros((groups.max() + 1, width)), np.zeros((batches.max() + 1, width))
         (seen, squares), (depth, n_seen) = np.zeros((2, width)), np.zeros((2, len(positions)))
         for start in range(0, len(positions), BLOCK):
             block = positions[start : start + BLOCK]
-            counts = cells.counts(modality, block).astype(np.float64)
+            counts = self._held.counts(modality, held[start : start + BLOCK]).astype(np.float64)
             counts = counts.sign() if self.kind == "seen" else counts
             depth[start : start + BLOCK] = totals = counts.sum(1).A1
             n_seen[start : start + BLOCK] = counts.getnnz(1)
@@ -110,7 +114,7 @@ class Residuals:
             by_batch += (one_hot(batches[block], len(by_batch)).T @ counts).toarray()
             seen += counts.getnnz(0)
             squares += counts.power(2).T @ (1 / totals.clip(min=1))
-        self.positions, self._depth = positions[depth > 0], depth[depth > 0]
+        self.positions, self._in_held, self._depth = (each[depth > 0] for each in (positions, held, depth))
         self.groups, self._batches = groups[self.positions], batches[self.positions]
         if len(self.positions) < MIN_CELLS:
             raise TooLittle(
@@ -183,7 +187,7 @@ class Residuals:
         """The cells at these indices into `positions`. With `factors`, expected counts follow them too."""
         columns, start = torch.from_numpy(self.features), 0
         scaler = self.scalers[self.modality]
-        for batch in tqdm(Loader(self.cells, self.positions[chosen], BLOCK), delay=5, leave=False):
+        for batch in tqdm(Loader(self._held, self._in_held[chosen], BLOCK), delay=5, leave=False):
             rows, start = chosen[start : start + batch.n_cells], start + batch.n_cells
             part = batch.measured[self.modality]
             if self.kind == "log":
