@@ -13,7 +13,7 @@ from networkvi.data import evenly
 logger = logging.getLogger(__name__)
 
 _MAX_FITTED = 20_000
-_PER_REGION = 20  # With more, there are so few regions that outliers take most, and a rare type shares its own.
+_PER_REGION = 20  # With fewer, larger regions, outliers take most, and a rare type has to share one.
 _MIN_CLUSTER = 10
 _N_NEAR = 5
 

@@ -24,7 +24,7 @@ def test_a_loss_that_falls_more_slowly_settles_later():
         return next(filter(None, (settled_end(losses[: n + 1], n_warm) for n in range(len(losses)))), None)
 
     epochs = np.arange(200)
-    # exp(-t / 2k) - exp(-t / k) is 3% of the gain from t = 6.95 k on, and the rate then falls for 3/7 as long.
+    # exp(-t / 2k) - exp(-t / k) is 3% of the gain from t = 6.95 k on; the end is 10 / 7 of that.
     assert [end(500 + 100 * np.exp(-epochs / k)) for k in (2, 10)] == [20, 100]
     assert end(7 * np.exp(-epochs / 2)) == 20
     assert end(500.0 - epochs) is None
