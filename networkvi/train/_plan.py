@@ -18,7 +18,7 @@ from networkvi.train._job import History, Job, settled_end
 from networkvi.train._optimiser import Adam
 
 _SUMS = ("loss", "reconstruction_loss", "kl_local")
-_TURN = 8  # The ontology's layer is dear and starts near its end, so it learns in one of this many steps.
+_TURN = 16  # The ontology's layer is dear and starts near its end, so it learns in one of this many steps.
 
 
 class Plan(LightningModule):

@@ -167,7 +167,7 @@ def test_the_ontology_learns_in_turns_and_every_step_reads_its_latest_weights(to
         on_train_batch_start=lambda *_: seen.append(encoder.terms.edges.theta.detach().clone())
     )
     toy.train(model, 3, callbacks=note)
-    assert np.flatnonzero(torch.stack(seen).diff(dim=0).any(1)).tolist() == [0, 8, 16]
+    assert np.flatnonzero(torch.stack(seen).diff(dim=0).any(1)).tolist() == [0, 16]
     assert len(errors) > 15 and max(errors) == 0 and encoder.pulled is None
 
 
