@@ -2,11 +2,13 @@
 
 Run `python benchmarks/speed.py` on a quiet machine. Each model trains in a process of its own, through
 `model.train`, with the same cells, batch size and threads. The first epoch, which compiles, is left out.
+The two take turns three times, since a shared machine's speed drifts.
 """
 
 import argparse
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
 from multiprocessing import get_context
 
 import numpy as np
@@ -15,7 +17,7 @@ import torch
 from _common import PEERS, QUIET, epoch_timer, load, ours, peak_gib, peer, prepare
 
 N_CELLS = {"kang": None, "liu": 10000, "snare": 3000}
-EPOCHS = 4
+EPOCHS, N_TURNS = 3, 3
 
 
 def products_ms(model) -> float:
@@ -61,8 +63,9 @@ def main() -> None:
     for name in args.data:
         for threads in args.threads:
             with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-                rows = pool.map(measure, [name] * 2, [False, True], [threads] * 2)
-                table = pd.DataFrame(rows, [PEERS[name], "NetworkVI"])
+                rows = pool.map(measure, repeat(name), [False, True] * N_TURNS, repeat(threads))
+                table = pd.DataFrame(rows, [PEERS[name], "NetworkVI"] * N_TURNS)
+                table = table.groupby(level=0, sort=False).median()
             faster, memory = (
                 table["epoch s"].iloc[0] / table["epoch s"].iloc[1],
                 table["peak GiB"].pct_change().iloc[1],

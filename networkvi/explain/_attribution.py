@@ -13,7 +13,7 @@ from networkvi.explain._paths import Pass, Paths, array
 from networkvi.infer import Embedding, Fitted
 from networkvi.tl import MIN_CELLS, Design
 
-_N_STEPS = 8
+_N_STEPS = 16
 _PAIRS = 256
 _NAMES = {"covariates": "covariates", "measured": "modalities measured", "correction": "batch correction"}
 

@@ -81,7 +81,10 @@ def _model(model: NETWORKVI) -> Iterator[str]:
         )
     if history := model.history:
         seed = "no fixed seed" if scvi.settings.seed is None else f"the seed {scvi.settings.seed}"
-        yield f"The model was trained for {counted(len(history['elbo_train']), 'epoch')}, with {seed}."
+        length = counted(len(history["elbo_train"]), "epoch")
+        if model.test_indices is not None and len(model.test_indices):
+            length += f" on {len(model.train_indices):,} of the cells"
+        yield f"The model was trained for {length}, with {seed}."
 
 
 def _programs(analysis: Analysis) -> Iterator[str]:

@@ -194,7 +194,7 @@ def test_a_rare_type_keeps_its_cluster_among_more_cells_than_are_fitted(monkeypa
     monkeypatch.setattr(_map, "_PER_REGION", 25)
     is_rare = np.arange(30_000) % 1000 == 500  # A uniform sample would hold one.
     latent = np.random.default_rng(0).normal(5 * is_rare[:, None], 1, (len(is_rare), 10))
-    clusters = _map.cluster(latent, 0.5)
+    clusters = _map.Map(latent).clusters(0.5)
     assert ((clusters == clusters[500]) == is_rare).all()
 
 
@@ -212,4 +212,4 @@ def test_planted_doublets_are_flagged():
 def test_the_resolution_follows_the_data_and_can_be_set():
     rng = np.random.default_rng(0)
     latent = rng.normal(size=(900, 10)) + 8 * np.eye(10)[np.arange(900) % 3]
-    assert len(_map.Map(latent).clusters().categories) == 3 < len(_map.cluster(latent, 2.0).categories)
+    assert len(_map.Map(latent).clusters().categories) == 3 < len(_map.Map(latent).clusters(2.0).categories)
