@@ -135,7 +135,7 @@ def parse(arguments: Sequence[str] | None) -> dict[str, Any]:
             ("demo", "Do the same on bundled blood cells, with and without interferon."),
         )
     )
-    for command, epochs in ((run, "29 for 3,000 cells, 5 for 100,000"), (demo, _DEMO["max_epochs"])):
+    for command, epochs in ((run, "until the loss settles"), (demo, _DEMO["max_epochs"])):
         add = command.add_argument
         add(
             "--out",

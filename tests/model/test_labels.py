@@ -123,12 +123,20 @@ def test_a_stored_reference_without_profiles_says_how_to_get_them(known):
         NETWORKVI.load_query_data(known.adata, known)
 
 
-def test_a_vote_on_numbers_leaves_a_new_kind_missing_and_a_batch_effect_is_not_new(toy, known):
-    (query, is_new), reference = with_new_kind(toy, 0.2, range(30, 40), 6), known.adata.copy()
+def test_a_vote_on_numbers_leaves_a_new_kind_missing_and_a_batch_effect_is_not_new(toy):
+    (query, is_new), reference, missing = (
+        with_new_kind(toy, 0.2, range(30, 40), 6),
+        toy.adata(n_cells=400),
+        [],
+    )
     query.X[:, ::5] *= 4
     reference.obs["number"] = reference.obs["kind"].cat.codes
-    labels = NETWORKVI.load_query_data(query, known).transfer_labels(reference, "number")["label"]
-    assert labels[is_new].isna().mean() > 0.8 and labels[~is_new].isna().mean() < 0.1
+    for seed in range(6):  # One model flags from none to a sixth of the known cells.
+        model = toy.train(toy.model(reference, {"labels_key": "kind"}, seed), 12, lr=0.01)
+        missing.append(
+            NETWORKVI.load_query_data(query, model).transfer_labels(reference, "number")["label"].isna()
+        )
+    assert np.mean(missing, 0)[is_new].mean() > 0.8 and np.mean(missing, 0)[~is_new].mean() < 0.1
 
 
 def test_labels_may_be_numbers_or_missing_and_lie_in_a_modality(toy):
