@@ -75,7 +75,8 @@ def main() -> None:
     prepare(args.seed, 1)
     for name in args.studies:
         data = study(name, args.seed)
-        kinds = data.obs["cell_type"].cat.categories[:: args.every]
+        in_query = data.obs["cell_type"][data.obs["batch"] == "query"]
+        kinds = [kind for kind in in_query.cat.categories[:: args.every] if (in_query == kind).any()]
         table = pd.DataFrame([row for kind in kinds for row in leave_out(data, kind, args.epochs)])
         by_type = table.query("method == 'predict'").pivot(index="type", columns="share")
         print(name, by_type[["new", "known", "n_known"]].round(2).to_string(), sep="\n")
