@@ -2,8 +2,8 @@
 
     python benchmarks/waiting.py [--data NAME ...] [--methods NAME ...] [--threads N ...] [--steps | --two]
 
-Each run has a new process, so `ours` includes reading the ontology. It is given labels for a tenth of the
-cells, and so also fits its classifier. `peer` is scVI, totalVI or MultiVI, and takes 5 to 30 minutes.
+Each run has a new process, so `ours` includes reading the ontology. `labelled` also fits its classifier to a
+tenth of the cells. `peer` is scVI, totalVI or MultiVI, and takes 5 to 30 minutes.
 `--steps` times a step of each encoder beside the peer's instead, in turns. `--two` times two whole runs of
 `networkvi demo`, one after the other and then at once, with no setting of threads.
 """
@@ -31,10 +31,10 @@ LABELS = {"labels_key": "few_labels", "unlabeled_category": UNLABELLED}
 N_TURNS, N_EPOCHS = 5, 3
 
 
-def model_of(study: str, data, method: str, labels: dict | None = None):
-    return (
-        common.peer(study, data) if method == "peer" else common.ours(study, data, labels, **ENCODERS[method])
-    )
+def model_of(study: str, data, method: str):
+    if method == "labelled":
+        return common.ours(study, data, LABELS)
+    return common.peer(study, data) if method == "peer" else common.ours(study, data, **ENCODERS[method])
 
 
 def whole_run(name: str, method: str, threads: int) -> str:
@@ -47,7 +47,7 @@ def whole_run(name: str, method: str, threads: int) -> str:
     if method == "harmony":
         embedding = peers.harmony(study, data, peers.components(data), 0)
     else:
-        model, marks = model_of(study, data, method, LABELS), [cpu, time.process_time()]
+        model, marks = model_of(study, data, method), [cpu, time.process_time()]
         timer = LambdaCallback(on_train_end=lambda *_: marks.append(time.process_time()))
         model.train(accelerator="cpu", enable_progress_bar=False, callbacks=[timer])
         embedding = model.get_latent_representation()
@@ -94,14 +94,14 @@ def two_runs() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", nargs="+", choices=DATA, default=DATA)
-    parser.add_argument("--methods", nargs="+", choices=[*ENCODERS, "harmony", "peer"])
+    parser.add_argument("--methods", nargs="+", choices=[*ENCODERS, "labelled", "harmony", "peer"])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--steps", action="store_true")
     parser.add_argument("--two", action="store_true")
     args = parser.parse_args()
     if args.two:
         return print(two_runs())
-    methods = args.methods or ([*ENCODERS, "peer"] if args.steps else ["ours", "harmony", "peer"])
+    methods = args.methods or ([*ENCODERS, "peer"] if args.steps else ["ours", "labelled", "harmony", "peer"])
     for name, threads in product(args.data, args.threads):
         if args.steps:
             common.prepare(0, threads)
