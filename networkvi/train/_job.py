@@ -65,7 +65,7 @@ class Schedule:
     def rate(self, step: int, n_steps: float) -> float:
         """The learning rate: a short ramp, a plateau, and a fall to a tenth at the end of the run."""
         ramp = min(1.0, (step + 1) / min(_RAMP_STEPS, 1 + n_steps / 10))
-        return self.lr * ramp * min(1.0, 0.1 + 0.9 * (1 - step / n_steps) / _DECAY_SHARE)
+        return self.lr * ramp * min(1.0, 0.1 + 0.9 * max(0.0, 1 - step / n_steps) / _DECAY_SHARE)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,15 @@ def test_other_runs_take_all_their_epochs(toy, monkeypatch, options):
     assert n_epochs(toy.train(model, None, **options)) == done + 15
 
 
+def test_a_run_that_must_go_on_past_its_end_keeps_the_last_rate(toy, monkeypatch):
+    monkeypatch.setattr("networkvi.train._job._SETTLED", 1)
+    monkeypatch.setattr("networkvi.train._job._SETTLING_STEPS", 1)
+    rates = []
+    note = LambdaCallback(on_train_epoch_end=lambda t, _: rates.append(t.optimizers[0].param_groups[0]["lr"]))
+    toy.train(toy.model(toy.adata()), None, min_epochs=12, callbacks=note)
+    assert rates[9:] == pytest.approx([0.001] * 3)
+
+
 @pytest.fixture
 def atlas(toy, monkeypatch):
     """Of 6,000 cells, 30 are of a kind of their own, and 20 in a batch of their own. A sketch has 600."""
