@@ -22,6 +22,7 @@ from networkvi.module import PulledBack
 GEOMETRY, CORRECTION = "geometry", "correction"
 """The two groups of `Fitted.extras` that make up the embedding."""
 _GATHERED = 1024  # Cells whose shifts are held at once.
+_FEW_BATCHES = 16  # Up to here, a product for every batch is quicker than gathering each cell's own.
 _N_DECODED = 3000
 _N_BATCHES = 4  # Each cell is decoded in this many batches at most.
 _N_HINGES = 256
@@ -83,6 +84,8 @@ def memberships(points: Tensor, centres: Tensor, width: Tensor | float) -> Tenso
 def local_shift(shares: Tensor, shifts: Tensor, batch: Tensor) -> Tensor:
     """Each cell's mean, over its clusters, of its batch's shifts, `(n_batches, n_clusters, n_latent)`."""
     chunks = zip(shares.split(_GATHERED), batch.split(_GATHERED), strict=True)
+    if len(shifts) <= _FEW_BATCHES:
+        return torch.cat([(own @ shifts).take_along_dim(codes[None, :, None], 0)[0] for own, codes in chunks])
     return torch.cat([(own[:, None] @ shifts[codes])[:, 0] for own, codes in chunks])
 
 

@@ -17,6 +17,7 @@ from networkvi.infer._embedding import (
     extend_correction,
     fit_correction,
     fit_geometry,
+    posterior,
 )
 from networkvi.infer._fitted import Fitted
 from networkvi.infer._joining import extend_bridges
@@ -76,8 +77,8 @@ def _with_embedding(fitted: Fitted, cells: Cells, strength: float) -> Fitted:
 
 
 def _uncorrected(fitted: Fitted, cells: Cells, positions: np.ndarray) -> Tensor:
-    embedding, batches = Embedding.of(fitted), fitted.minibatches(cells, positions)
-    return torch.cat([embedding.uncorrected(fitted.module.inference(b)["qzm"]).cpu() for b in batches])
+    z = posterior(fitted, fitted.minibatches(cells, positions))[0]
+    return Embedding(fitted.extras.get(GEOMETRY, {}), {}).uncorrected(z)
 
 
 def for_query(reference: Fitted, query: Data, unfrozen: bool | Literal["first_layers"]) -> Fitted:
