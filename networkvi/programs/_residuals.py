@@ -114,7 +114,7 @@ class Residuals:
             by_batch += (one_hot(batches[block], len(by_batch)).T @ counts).toarray()
             seen += counts.getnnz(0)
             squares += counts.power(2).T @ (1 / totals.clip(min=1))
-        self.positions, self._in_held, self._depth = (each[depth > 0] for each in (positions, held, depth))
+        self.positions, self._in_held, self._depth = positions[depth > 0], held[depth > 0], depth[depth > 0]
         self.groups, self._batches = groups[self.positions], batches[self.positions]
         if len(self.positions) < MIN_CELLS:
             raise TooLittle(
