@@ -29,10 +29,8 @@ class Map:
             for region in np.flatnonzero(np.bincount(regions) > _PER_REGION):
                 own = cells[regions == region]
                 kept = evenly(own, _PER_REGION)
-                rest, search = (
-                    np.setdiff1d(own, kept),
-                    NearestNeighbors(n_neighbors=_N_NEAR).fit(latent[kept]),
-                )
+                rest = np.setdiff1d(own, kept)
+                search = NearestNeighbors(n_neighbors=_N_NEAR).fit(latent[kept])
                 near[rest] = kept[search.kneighbors(latent[rest], return_distance=False)]
         is_fitted = near[:, 0] < 0
         self.latent, self._fitted, self._others = latent, cells[is_fitted], cells[~is_fitted]
@@ -42,9 +40,8 @@ class Map:
         """Each cell's place on a UMAP, `(n_cells, 2)`."""
         places = np.empty((len(self.latent), 2), dtype=np.float32)
         places[self._fitted] = report.umap(self.latent[self._fitted], seed)
-        places[self._others] = np.median(
-            places[self._near], axis=1
-        )  # A mean would put cells between islands.
+        # A mean would put cells between islands.
+        places[self._others] = np.median(places[self._near], axis=1)
         return places
 
     def clusters(self, resolution: float | None = None) -> pd.Categorical:

@@ -174,7 +174,7 @@ class Plan(LightningModule):
         if self.trainer.sanity_checking:
             return
         metrics = self._record("validation")
-        if self.job.settles:
+        if self.job.settles and "end" not in self.best:
             self._settle()
         if (stopping := self.job.stopping) is None or self._warmth < 1:
             return
@@ -189,7 +189,7 @@ class Plan(LightningModule):
         # Lightning may be told to validate in only some epochs.
         known = {-1: self.best["untrained"]} | self.history["validation_loss"]
         losses = np.interp(range(-1, self.current_epoch + 1), list(known), list(known.values())).tolist()
-        if "end" not in self.best and (end := settled_end(losses, self._n_warm / self._steps_per_epoch)):
+        if end := settled_end(losses, self._n_warm / self._steps_per_epoch):
             self.best["end"] = end
             self._n_steps = self.count_steps()[0]
 
