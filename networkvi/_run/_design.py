@@ -121,7 +121,7 @@ def analysed(
     model: NETWORKVI, options: Options, collections: Mapping[str, Collection], programs: AnnData | None
 ) -> Analysis:
     """The terms and programs under the run's design."""
-    design = _design(model.adata, options)
+    design = _design(model.adata, options).sampled()
     return analyse(model, design, all_genes=options.all_genes, priors=collections, programs=programs)
 
 

@@ -13,28 +13,23 @@ from networkvi.data import evenly
 logger = logging.getLogger(__name__)
 
 _MAX_FITTED = 20_000
-_PER_REGION = 20  # With fewer, larger regions, outliers take most, and a rare type has to share one.
+_N_POOLED = 250_000  # Cells that these are chosen from.
 _MIN_CLUSTER = 10
 _N_NEAR = 5
 
 
 class Map:
-    """As many cells from each region of an embedding, which keeps rare types, and what is fitted on them."""
+    """A sketch of an embedding, which keeps rare types, and what is fitted on it."""
 
     def __init__(self, latent: np.ndarray) -> None:
         cells = np.arange(len(latent))
-        near = np.full((len(cells), _N_NEAR), -1)  # The nearest fitted cells of each other cell's region.
-        if len(cells) > _MAX_FITTED:
-            regions = stats.regions(latent, _MAX_FITTED // _PER_REGION)
-            for region in np.flatnonzero(np.bincount(regions) > _PER_REGION):
-                own = cells[regions == region]
-                kept = evenly(own, _PER_REGION)
-                rest = np.setdiff1d(own, kept)
-                search = NearestNeighbors(n_neighbors=_N_NEAR).fit(latent[kept])
-                near[rest] = kept[search.kneighbors(latent[rest], return_distance=False)]
-        is_fitted = near[:, 0] < 0
-        self.latent, self._fitted, self._others = latent, cells[is_fitted], cells[~is_fitted]
-        self._near = near[~is_fitted]
+        pool = evenly(cells, _N_POOLED)
+        self.latent, self._fitted = latent, pool[stats.sketch(latent[pool], _MAX_FITTED)]
+        self._others = np.delete(cells, self._fitted)
+        self._near = np.empty((0, _N_NEAR), dtype=int)  # The nearest fitted cells of each other cell.
+        if len(self._others):
+            search = NearestNeighbors(n_neighbors=_N_NEAR).fit(latent[self._fitted])
+            self._near = self._fitted[search.kneighbors(latent[self._others], return_distance=False)]
 
     def places(self, seed: int) -> np.ndarray:
         """Each cell's place on a UMAP, `(n_cells, 2)`."""

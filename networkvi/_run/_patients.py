@@ -33,7 +33,9 @@ def factors_of(model: NETWORKVI, analysis: Analysis, options: Options) -> AnnDat
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No factor stands out")  # The summary says so.
-            return tl.fitted_factors(analysis.programs.stream, samples.key, within, covariates, None)
+            return tl.fitted_factors(
+                analysis.programs.stream, samples.key, within, covariates, None, is_sampled=True
+            )
     except tl.TooFewSamples as error:
         logger.info("No factors were sought. %s", error)
         return None

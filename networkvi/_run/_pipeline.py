@@ -19,6 +19,7 @@ from mudata import MuData
 
 from networkvi import tl
 from networkvi._run import _folder, _map, _quality
+from networkvi._run._cells import Read
 from networkvi._run._design import analysed, read_gene_sets, tables_of
 from networkvi._run._options import CELL_TYPE, CLUSTER, KEY_LISTS, Options, check_together, name_of
 from networkvi._run._patients import factors_of
@@ -32,7 +33,7 @@ from networkvi.io import Input, Metadata, Paths, add_metadata, as_paths, as_tabl
 from networkvi.model import NETWORKVI, parts_of
 from networkvi.nn import sharing_cores
 from networkvi.prior import PATHWAYS, Collection, Prior, markers, pathways
-from networkvi.programs import TooLittle
+from networkvi.programs import Scoring, TooLittle
 from networkvi.report import methods
 from networkvi.train import cluster
 
@@ -151,10 +152,14 @@ def run(
         if not is_first_rank:
             return Results(source.data, model)
 
+        logger.info("Finding gene programs.")
+        own = ModelSource(*parts_of(model), Reading(next(iter(model.prior))), is_trained=True)
+        found = _programs(own)
         logger.info("Mapping the latent space, naming its clusters, and flagging doublets.")
-        cell_types = _annotate(source.data, list(models.values()), options)
-        logger.info("Finding gene programs, and comparing groups.")
-        programs = _programs(model)
+        read = Read.of(own, found)
+        cell_types = _annotate(source.data, list(models.values()), read, options)
+        programs = None if found is None else _in_all_cells(found, read, model)
+        logger.info("Comparing groups.")
         analysis = analysed(model, options, collections, programs)
         results = Results(
             source.data,
@@ -286,18 +291,18 @@ def _copy(data: Data) -> Data:
     return AnnData(copied(data.X), obs, var, uns, layers=entries(data, "layers"), raw=raw, **parts)
 
 
-def _annotate(data: Data, models: Sequence[NETWORKVI], options: Options) -> pd.DataFrame | None:
-    """Give all cells but empty droplets their embedding, clusters and quality. Returns the cell types."""
-    cells, mapped = models[0].adata, _map.Map(models[0].get_latent_representation())
+def _annotate(data: Data, models: Sequence[NETWORKVI], read: Read, options: Options) -> pd.DataFrame | None:
+    """Give all but empty droplets their embedding, clusters and doublet score. Returns the cell types."""
+    cells, mapped = models[0].adata, _map.Map(read.latent)
     rows = np.where(data.obs[EMPTY], -1, np.cumsum(~data.obs[EMPTY].to_numpy()) - 1)
     if isinstance(data, MuData) and cells.obs_names.is_unique:  # A copy may order its cells anew.
         rows = cells.obs_names.get_indexer(data.obs_names)
     for key, values in {LATENT: mapped.latent, UMAP: mapped.places(options.seed)}.items():
         cells.obsm[key] = values
         data.obsm[key] = pd.api.extensions.take(values, rows, allow_fill=True)
-    if models[0].module.bridges:
-        cells.obs[CONFIDENCE] = confidence = models[0].get_match_confidence().to_numpy()
-        data.obs[CONFIDENCE] = pd.api.extensions.take(confidence, rows, allow_fill=True)
+    if read.confidence is not None:
+        cells.obs[CONFIDENCE] = read.confidence
+        data.obs[CONFIDENCE] = pd.api.extensions.take(read.confidence, rows, allow_fill=True)
     # An earlier run's clusters stay if the design names them.
     is_kept = options.groupby is not None and CLUSTER in options.columns() and CLUSTER in cells.obs
     mapped = mapped if len(models) == 1 else _map.Map(models[1].get_latent_representation())
@@ -339,17 +344,20 @@ def _described(
     if "rna" in names:
         key = options.files_key or options.batch_key
         libraries = np.zeros(len(cells)) if key is None else pd.factorize(cells.column(key))[0]
-        columns = columns.join(
-            [_quality.quality(sources[0]), _quality.doublets(cells, libraries, options.seed)]
-        )
+        columns = columns.join(_quality.doublets(cells, libraries, options.seed))
     return columns, table
 
 
-def _programs(model: NETWORKVI) -> AnnData | None:
+def _programs(source: ModelSource) -> AnnData | None:
     try:
-        programs = model.discover_programs()
+        return tl.searched_programs(source, source.cells.positions())
     except TooLittle as error:
         warnings.warn(f"No programs were sought. {error.cause}", stacklevel=1)
         return None
+
+
+def _in_all_cells(found: AnnData, read: Read, model: NETWORKVI) -> AnnData:
+    assert read.scores is not None and read.is_imputed is not None
+    programs = Scoring.of(found).with_scores(found, parts_of(model)[1].obs, read.scores, read.is_imputed)
     programs.obsm.update({key: model.adata.obsm[key] for key in (LATENT, UMAP)})
     return programs

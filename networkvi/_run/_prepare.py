@@ -23,6 +23,7 @@ from networkvi._run._design import check_design, is_any_cluster_needed, is_batch
 from networkvi._run._droplets import empty_droplets
 from networkvi._run._features import blocks, choose, counts_of, on_every_panel
 from networkvi._run._options import OWN_COLUMNS, Options
+from networkvi._run._quality import mitochondrial, quality
 from networkvi.data import (
     RAW,
     Data,
@@ -96,8 +97,10 @@ def prepare(data: Data, options: Options) -> dict[str, NETWORKVI]:
 def _cells(
     data: Data, tables: Mapping[str, Table], batches: np.ndarray, options: Options
 ) -> tuple[Data, dict[str, np.ndarray]]:
-    """Check every count, and mark the empty droplets. Gives the cells, and their size in each modality."""
-    matrices, sizes = {}, {}
+    """Check every count, and note quality and empty droplets. Gives the cells, and each modality's sizes."""
+    matrices, sizes, (n_genes, n_mito) = {}, {}, np.zeros((2, data.n_obs))
+    rna = tables.get("rna")
+    is_mito = np.zeros(0, bool) if rna is None else mitochondrial(rna.var.set_axis(rna.names))
     for name, table in tables.items():
         matrices[name] = matrix = counts_of(
             table, rows_of(data, table.mod), allow_fractions=options.allow_fractions
@@ -105,6 +108,8 @@ def _cells(
         sizes[name] = np.zeros(data.n_obs)
         for block, counts in blocks(matrix, np.flatnonzero(matrix.rows >= 0)):
             sizes[name][block] = counts.sum(1).A1
+            if table is rna:
+                n_genes[block], n_mito[block] = counts.getnnz(1), counts @ is_mito
         if not sizes[name].any():
             raise ValueError(f"{table.where} has no {name} counts at all: leave the modality out.")
     has_counts, is_empty = sum(sizes.values()) > 0, np.zeros(data.n_obs, dtype=bool)
@@ -119,6 +124,11 @@ def _cells(
             f"Too few cells to train on: {n_cells:,} of {data.n_obs:,} have counts; it takes {_MIN_CELLS}."
         )
     data.obs[EMPTY], cells = is_empty, data
+    if rna is not None:
+        for key, column in quality(
+            sizes["rna"] * ~is_empty, n_genes, n_mito if is_mito.any() else None
+        ).items():
+            data.obs[key] = column.to_numpy()
     if is_empty.any():
         warnings.warn(
             f"{is_empty.sum():,} of the {data.n_obs:,} barcodes are empty droplets, of median "

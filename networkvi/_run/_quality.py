@@ -8,7 +8,7 @@ import pandas as pd
 import scanpy as sc
 from anndata import AnnData
 
-from networkvi import prior, tl
+from networkvi import prior
 from networkvi.data import Cells
 
 logger = logging.getLogger(__name__)
@@ -21,23 +21,19 @@ _N_COMPONENTS = 30
 _THRESHOLD = 0.2  # Scrublet's own choice needs two modes among the simulated doublets, and often lacks them.
 
 
-def quality(source: tl.Source) -> pd.DataFrame:
-    """Scanpy's measures, on all of a source's genes; NaN for a cell that lacks RNA."""
-    cells, var = source.cells, source.var("rna")
+def mitochondrial(var: pd.DataFrame) -> np.ndarray:
+    """Which of these genes are."""
     organism = prior.organism_of({"rna": var}) or "human"
     genes = prior.markers(organism).loc[["mitochondrial RNA"], "markers"]
-    is_mito = prior.marked_features(genes, var, "rna", organism).members.toarray()[0]
-    parts = []
-    for start in range(0, len(cells), _BLOCK):
-        # Scanpy's own function would first compile for seconds.
-        counts = cells.counts("rna", np.arange(start, min(start + _BLOCK, len(cells))))
-        parts.append(
-            np.column_stack([counts.sum(1, np.float64).A1, counts.getnnz(1), counts @ (100.0 * is_mito)])
-        )
-    table = pd.DataFrame(np.vstack(parts), columns=["total_counts", "n_genes", "pct_mito"])
-    table["pct_mito"] /= table["total_counts"]
-    table = table.where(table["total_counts"] > 0).astype(np.float32).add_prefix("networkvi_")
-    return table if is_mito.any() else table.drop(columns="networkvi_pct_mito")
+    return prior.marked_features(genes, var, "rna", organism).members.toarray()[0] > 0
+
+
+def quality(sizes: np.ndarray, n_genes: np.ndarray, n_mito: np.ndarray | None) -> pd.DataFrame:
+    """Scanpy's measures, from each cell's counts; NaN for a cell that has none."""
+    table = pd.DataFrame({"total_counts": sizes, "n_genes": n_genes})
+    if n_mito is not None:
+        table["pct_mito"] = 100 * n_mito / table["total_counts"]
+    return table.where(table["total_counts"] > 0).astype(np.float32).add_prefix("networkvi_")
 
 
 def doublets(cells: Cells, libraries: np.ndarray, seed: int) -> pd.DataFrame:

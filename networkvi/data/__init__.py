@@ -28,6 +28,7 @@ from networkvi.data._register import (
     registration_of,
     set_up,
 )
+from networkvi.data._sampling import evenly, evenly_by, stand_ins
 from networkvi.data._scaler import Inputs, Scaler, depth_free, project_depth_free
 from networkvi.data._tables import (
     Data,
@@ -46,8 +47,6 @@ from networkvi.data._term_weights import (
     by_cell,
     correlation,
     covariate_design,
-    evenly,
-    evenly_by,
     gene_weights,
     one_hot,
     prior_weights,

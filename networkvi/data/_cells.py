@@ -39,7 +39,6 @@ class Cells:
             raise ValueError(f"The data hold none of the model's modalities ({', '.join(layout.features)}).")
         if not quiet:
             warn_of_modalities(tables, layout)
-        self.on_disk = any(matrix.on_disk for matrix in self.matrices.values())
         self.unknown: dict[str, str] = {}
         """For each covariate that the model cannot use, the reason."""
         self.codes, self.values = self._covariates()
@@ -47,13 +46,28 @@ class Cells:
     def __len__(self) -> int:
         return len(self.codes)
 
+    @property
+    def on_disk(self) -> bool:
+        return any(matrix.on_disk for matrix in self.matrices.values())
+
     def take(self, positions: np.ndarray) -> Self:
-        """These cells alone, to be read many times. `data` and `obs` stay whole."""
+        """These cells alone, numbered from 0, and in memory if they fit. `data` and `obs` stay whole."""
         part = copy(self)
         part.matrices = {name: matrix.take(positions) for name, matrix in self.matrices.items()}
-        part.on_disk = any(matrix.on_disk for matrix in part.matrices.values())
         part.codes, part.values = self.codes[positions], self.values[positions]
         return part
+
+    def hold(self, positions: np.ndarray) -> Self:
+        """The same data, to read only these cells from, many times.
+
+        From disk, each read of a scattered sample would pass over most of the file.
+        """
+        held = copy(self)
+        held.matrices = {
+            name: matrix.hold(positions) if matrix.on_disk else matrix
+            for name, matrix in self.matrices.items()
+        }
+        return held
 
     @cached_property
     def obs(self) -> pd.DataFrame:

@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from networkvi.data._cells import Cells
 from networkvi.data._loader import Loader
 from networkvi.data._minibatch import Measured
+from networkvi.data._sampling import evenly
 from networkvi.data._scaler import Scaler, depth_free
-from networkvi.data._term_weights import covariate_design, evenly
+from networkvi.data._term_weights import covariate_design
 from networkvi.nn import SparseRows
 
 _MAX_CELLS, _MIN_CELLS, _MAX_COUNTS = 10_000, 2000, 20_000_000

@@ -62,13 +62,22 @@ class Matrix:
         """The matrix of these cells alone, in memory if they take little of it."""
         part, blocks, n_bytes = copy(self), [], 0
         part.rows, present = self.rows[cells], cells[self.rows[cells] >= 0]
-        for block in np.array_split(present, 1 + len(present) // _MAX_RUN):
+        parts = np.array_split(present, 1 + len(present) // _MAX_RUN)
+        for block in parts:
             blocks.append(self.read(block))
             n_bytes += 8 * blocks[-1].nnz
-            if n_bytes > min(_MAX_HELD, available_bytes() / 4):
+            # Judged by the cells so far, so that little is read in vain.
+            if n_bytes * len(parts) / len(blocks) > min(_MAX_HELD, available_bytes() / 4):
                 return part
         part.rows = np.where(part.rows < 0, -1, np.cumsum(part.rows >= 0) - 1)
         vars(part).update(source=sp.vstack(blocks, format="csr"), on_disk=False, _in_place=True)
+        return part
+
+    def hold(self, cells: np.ndarray) -> Self:
+        """:meth:`take`, but each cell keeps its position, and the others have no row."""
+        part = self.take(cells)
+        rows, part.rows = part.rows, np.full_like(self.rows, -1)
+        part.rows[cells] = rows
         return part
 
     def _from_disk(self, rows: np.ndarray) -> sp.csr_matrix:

@@ -13,6 +13,7 @@ from networkvi._jit import kernel
 from networkvi._modalities import record
 from networkvi.data._cells import Cells
 from networkvi.data._loader import Loader
+from networkvi.data._sampling import evenly
 from networkvi.data._scaler import Inputs, Scaler, depth_free
 from networkvi.prior import Wiring
 
@@ -144,20 +145,6 @@ def prior_weights(wiring: Wiring) -> sp.csr_matrix:
     """Genes × features, before training."""
     shape = len(wiring.gene_ids), len(wiring.features)
     return sp.csr_matrix((link_strength(wiring), (wiring.link_gene, wiring.link_feature)), shape, np.float32)
-
-
-def evenly(positions: np.ndarray, size: int) -> np.ndarray:
-    """At most `size` of these cells, evenly spaced."""
-    return positions[np.linspace(0, len(positions) - 1, min(len(positions), size)).round().astype(int)]
-
-
-def evenly_by(groups: np.ndarray, size: int, least: int = 50) -> np.ndarray:
-    """About `size` cells in order, shared among the groups so that small ones stay whole. -1 is no group."""
-    order = np.argsort(groups, kind="stable")[(groups < 0).sum() :]
-    parts = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-    share = min(1.0, size / len(order))
-    kept = [evenly(part, max(least, round(share * len(part)))) for part in parts]
-    return np.sort(np.concatenate(kept))
 
 
 def scaled_chunks(

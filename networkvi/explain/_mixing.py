@@ -2,11 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
 from networkvi.data import Cells, Labels, evenly_by, measured_cells
-from networkvi.infer import Fitted, embed, match_confidence, posterior
+from networkvi.infer import Embedding, Fitted, match_confidence, posterior
 
 _N_CELLS, _N_NEIGHBOURS = 20_000, 15
 _N_CLUSTERS, _CELLS_PER_CLUSTER = 15, 50
@@ -29,11 +30,10 @@ def check_mixing(fitted: Fitted, cells: Cells, groupby: str | None) -> pd.DataFr
             "with the reference's cells and the query's together."
         )
     positions = evenly_by(every, _N_CELLS)
-    held, every_held = cells.take(positions), np.arange(len(positions))
-    spaces = {
-        "": embed(fitted, fitted.minibatches(held, every_held)),
-        "raw_": posterior(fitted, fitted.minibatches(held, every_held))[0].numpy(),
-    }
+    held = cells.hold(positions)
+    z = posterior(fitted, fitted.minibatches(held, positions))[0]
+    embedded = Embedding.of(fitted, "cpu")(z, torch.from_numpy(cells.codes[positions, 0]))
+    spaces = {"": embedded.numpy(), "raw_": z.numpy()}
     if labels is None:
         n_clusters = np.clip(len(positions) // _CELLS_PER_CLUSTER, 2, _N_CLUSTERS)
         group = KMeans(n_clusters, n_init=3, random_state=0).fit_predict(spaces[""])
@@ -55,7 +55,7 @@ def check_mixing(fitted: Fitted, cells: Cells, groupby: str | None) -> pd.DataFr
         table[f"{prefix}purity"] = pd.Series((group[near] == group[:, None]).mean(1)).groupby(group).mean()
         if sides is not None and not prefix:
             table["modality_mixing"] = _mixing(near, group, sides.codes[positions])
-            table["confidence"] = pd.Series(match_confidence(fitted, cells, positions)).groupby(group).mean()
+            table["confidence"] = pd.Series(match_confidence(fitted, held, positions)).groupby(group).mean()
     return table.set_axis(pd.Index([names[code] for code in counts.index], name="group"))
 
 

@@ -48,8 +48,9 @@ class Embedding:
         self.geometry, self.correction = tensors(geometry, device), tensors(correction, device)
 
     @classmethod
-    def of(cls, fitted: Fitted) -> Self:
-        return cls(fitted.extras.get(GEOMETRY, {}), fitted.extras.get(CORRECTION, {}), fitted.module.device)
+    def of(cls, fitted: Fitted, device: str | None = None) -> Self:
+        steps = fitted.extras.get(GEOMETRY, {}), fitted.extras.get(CORRECTION, {})
+        return cls(*steps, device or fitted.module.device)
 
     def __call__(self, z: Tensor, batch: Tensor) -> Tensor:
         """The points of cells with these latent values and batch codes, `(n_cells, n_latent)`."""

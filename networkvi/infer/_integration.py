@@ -62,8 +62,7 @@ def _with_embedding(fitted: Fitted, cells: Cells, strength: float) -> Fitted:
         return fitted
     positions = evenly_by(np.where(is_new, batch, -1), _N_CELLS)
     codes = torch.from_numpy(batch[positions])
-    if cells.on_disk:
-        cells, positions = cells.take(positions), np.arange(len(positions))
+    cells = cells.hold(positions)
     if fitted.is_query:
         points, new = _uncorrected(fitted, cells, positions), range(n_fixed, n_batches)
         return fitted.with_extra(

@@ -13,7 +13,7 @@ from networkvi.programs._background import follow
 from networkvi.programs._names import Terms, Vocabulary, best_terms, name_programs, readable
 from networkvi.programs._populations import population_programs
 from networkvi.programs._residuals import Residuals
-from networkvi.programs._scoring import Decode, Scoring, scored_obs
+from networkvi.programs._scoring import Decode, Scoring
 from networkvi.programs._search import Found, cosines, is_depth, search, unit_rows
 
 _STABLE, _MIN_STABILITY = 0.8, 0.3
@@ -24,7 +24,6 @@ _N_TOP, _N_LISTED = 10, 50
 
 def discover(
     residuals: Residuals,
-    positions: np.ndarray,
     wirings: Mapping[str, Wiring],
     naming: Terms,
     decode: Decode | None,
@@ -32,7 +31,7 @@ def discover(
     *,
     is_chosen: bool,
 ) -> AnnData:
-    """The result of `tl.discover_programs`. `is_chosen` says that only `naming` may name the programs."""
+    """`tl.discover_programs` for the searched cells. If `is_chosen`, only `naming` gives names."""
     cells, modality, groups = residuals.cells, residuals.modality, residuals.within
     seeding = Terms.of(wirings[modality]) if len(wirings[modality].term_ids) else naming
     seeds = seeding.specific(residuals.features)
@@ -63,7 +62,7 @@ def discover(
             f"No program stands out from the noise of these {len(residuals.positions):,} cells.", stacklevel=3
         )
     weights = {name: block[order].astype(np.float32) for name, block in weights.items()}
-    scoring, scores, is_imputed = _standardised(residuals, positions, reading[order], decode)
+    scoring, scores = _standardised(residuals, reading[order], decode)
 
     var, annotated = _described(wirings, weights, modality, names.iloc[order], listed[order])
     var.insert(7, "variance", variance[order])
@@ -71,7 +70,7 @@ def discover(
     var.insert(9, "stable", stability[order] >= _STABLE)
     var.insert(10, "source", source[order])
     if groups is not None:
-        var["varies_most_in"] = _varies_most_in(scores, groups, positions)
+        var["varies_most_in"] = _varies_most_in(scores, groups, residuals.groups)
 
     features = cells.layout.features
     uns = {
@@ -90,7 +89,7 @@ def discover(
         "scoring": scoring.weights.T.copy(),
         "offsets": np.column_stack([scoring.offset, scoring.imputed_offset]),
     }
-    return AnnData(scores, scored_obs(cells, positions, is_imputed), var, {"networkvi": uns}, varm=varm)
+    return AnnData(scores, cells.obs.iloc[residuals.positions].copy(), var, {"networkvi": uns}, varm=varm)
 
 
 def _search_thrice(residuals: Residuals, terms: Terms) -> tuple[Found, np.ndarray, Correlation]:
@@ -108,27 +107,23 @@ def _search_thrice(residuals: Residuals, terms: Terms) -> tuple[Found, np.ndarra
 
 
 def _standardised(
-    residuals: Residuals, positions: np.ndarray, weights: np.ndarray, decode: Decode | None
-) -> tuple[Scoring, np.ndarray, np.ndarray]:
-    """A scoring with mean 0 and standard deviation 1 in the searched cells; its scores; the imputed cells."""
-    cells, modality, zeros = residuals.cells, residuals.modality, np.zeros(len(weights), dtype=np.float32)
+    residuals: Residuals, weights: np.ndarray, decode: Decode | None
+) -> tuple[Scoring, np.ndarray]:
+    """A scoring with mean 0 and standard deviation 1 in the searched cells, and their scores."""
+    cells, modality, zeros = residuals.held, residuals.modality, np.zeros(len(weights), dtype=np.float32)
     names, ids = cells.layout.features[modality], cells.layout.ids.get(modality, [])
     raw = Scoring(
         modality, names, ids, residuals.scalers[modality], weights.T.astype(np.float32), zeros, zeros
     )
-    scores, is_imputed = raw.scores(cells, positions, decode)
-    searched = np.isin(positions, residuals.positions)[:, None]
-    mean = scores.mean(0, np.float64, where=searched).astype(np.float32)
-    sd = scores.std(0, np.float64, where=searched).astype(np.float32)
+    scores = raw.scores(cells, residuals.positions, None)[0]
+    mean, sd = scores.mean(0, np.float64).astype(np.float32), scores.std(0, np.float64).astype(np.float32)
     imputed_mean = zeros + np.nan
     if decode is not None:
         # The logarithm of a decoded mean is higher than the mean logarithm of its counts.
         decoded = decode(cells, modality, evenly(residuals.positions, 2048))
         imputed_mean = np.concatenate([raw.sums(inputs) for _, inputs in decoded]).mean(0)
-    scores -= np.where(is_imputed[:, None], imputed_mean, mean)
-    scores /= sd
     scoring = raw._replace(weights=raw.weights / sd, offset=mean / sd, imputed_offset=imputed_mean / sd)
-    return scoring, scores, is_imputed
+    return scoring, (scores - mean) / sd
 
 
 def _described(
@@ -178,9 +173,8 @@ def _described(
     return var.astype(dict.fromkeys(text, object)), np.hstack(list(annotated.values()))
 
 
-def _varies_most_in(scores: np.ndarray, groups: Labels, positions: np.ndarray) -> np.ndarray:
-    codes = np.where(np.isnan(scores).any(1), -1, groups.codes[positions])
-    cells, scores = one_hot(codes[codes >= 0], len(groups.values)).T, scores[codes >= 0]
+def _varies_most_in(scores: np.ndarray, groups: Labels, codes: np.ndarray) -> np.ndarray:
+    cells = one_hot(codes, len(groups.values)).T
     sizes = cells.sum(1).A
     # The extra cells keep a tiny group from leading by chance.
     spread = (cells @ scores**2 - (cells @ scores) ** 2 / sizes.clip(min=1)) / (sizes + 10)

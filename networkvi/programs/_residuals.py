@@ -67,6 +67,8 @@ class Residuals:
     ----------
     positions
         The cells that have the modality, and a group if groups are asked for; of an atlas, a sample.
+    held
+        The data to read those cells from.
     features
         The searched features' positions among all.
     level
@@ -97,16 +99,13 @@ class Residuals:
         if len(positions) > _MAX_CELLS:
             pairs = (batches * (groups.max() + 1) + groups)[positions]
             positions = positions[evenly_by(pairs, _MAX_CELLS, _WHOLE_STRATUM)]
-        # The cells are read several times, and each read of a scattered sample passes over most of a file.
-        self._held, held = (
-            (cells.take(positions), np.arange(len(positions))) if cells.on_disk else (cells, positions)
-        )
+        self.held = cells.hold(positions)
         width = len(cells.layout.features[modality])
         by_group, by_batch = np.zeros((groups.max() + 1, width)), np.zeros((batches.max() + 1, width))
         (seen, squares), (depth, n_seen) = np.zeros((2, width)), np.zeros((2, len(positions)))
         for start in range(0, len(positions), BLOCK):
             block = positions[start : start + BLOCK]
-            counts = self._held.counts(modality, held[start : start + BLOCK]).astype(np.float64)
+            counts = self.held.counts(modality, block).astype(np.float64)
             counts = counts.sign() if self.kind == "seen" else counts
             depth[start : start + BLOCK] = totals = counts.sum(1).A1
             n_seen[start : start + BLOCK] = counts.getnnz(1)
@@ -114,7 +113,7 @@ class Residuals:
             by_batch += (one_hot(batches[block], len(by_batch)).T @ counts).toarray()
             seen += counts.getnnz(0)
             squares += counts.power(2).T @ (1 / totals.clip(min=1))
-        self.positions, self._in_held, self._depth = positions[depth > 0], held[depth > 0], depth[depth > 0]
+        self.positions, self._depth = positions[depth > 0], depth[depth > 0]
         self.groups, self._batches = groups[self.positions], batches[self.positions]
         if len(self.positions) < MIN_CELLS:
             raise TooLittle(
@@ -187,7 +186,7 @@ class Residuals:
         """The cells at these indices into `positions`. With `factors`, expected counts follow them too."""
         columns, start = torch.from_numpy(self.features), 0
         scaler = self.scalers[self.modality]
-        for batch in tqdm(Loader(self._held, self._in_held[chosen], BLOCK), delay=5, leave=False):
+        for batch in tqdm(Loader(self.held, self.positions[chosen], BLOCK), delay=5, leave=False):
             rows, start = chosen[start : start + batch.n_cells], start + batch.n_cells
             part = batch.measured[self.modality]
             if self.kind == "log":

@@ -90,12 +90,16 @@ class Scoring(NamedTuple):
         self, cells: Cells, positions: np.ndarray, programs: AnnData, decode: Decode | None
     ) -> AnnData:
         """The same programs in these cells."""
-        scores, is_imputed = self.scores(cells, positions, decode)
+        return self.with_scores(programs, cells.obs.iloc[positions], *self.scores(cells, positions, decode))
+
+    def with_scores(
+        self, programs: AnnData, obs: pd.DataFrame, scores: np.ndarray, is_imputed: np.ndarray
+    ) -> AnnData:
+        """The same programs with these results of :meth:`scores`. Imputed ones are marked in `obs`."""
+        obs = obs.assign(score_imputed=is_imputed) if is_imputed.any() else obs.copy()
         varm = {key: value.copy() for key, value in programs.varm.items()}
         uns = {"networkvi": deepcopy(programs.uns["networkvi"]) | {"scale": self.scale()}}
-        return AnnData(
-            scores, scored_obs(cells, positions, is_imputed), _upgraded(programs.var), uns, varm=varm
-        )
+        return AnnData(scores, obs, _upgraded(programs.var), uns, varm=varm)
 
 
 def _upgraded(var: pd.DataFrame) -> pd.DataFrame:
@@ -103,9 +107,3 @@ def _upgraded(var: pd.DataFrame) -> pd.DataFrame:
     if "kind" in var or "term" not in var:
         return var.copy()
     return var.assign(kind=np.where(var["term"] != "", "process", "unknown"), evidence="", runner_up="")
-
-
-def scored_obs(cells: Cells, positions: np.ndarray, is_imputed: np.ndarray) -> pd.DataFrame:
-    """A copy of these cells' `obs`, which marks the imputed scores if there are any."""
-    obs = cells.obs.iloc[positions].copy()
-    return obs.assign(score_imputed=is_imputed) if is_imputed.any() else obs

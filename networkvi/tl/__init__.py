@@ -18,6 +18,7 @@ from networkvi.tl._programs import (
     rank_terms,
     ranked_programs,
     score_programs,
+    searched_programs,
     varying_terms,
 )
 from networkvi.tl._replicates import contrasts

@@ -76,7 +76,9 @@ def compare(
     If the stream `imputes`, it scores every cell, whichever modalities the cell has.
     """
     cells = scores.cells if imputes else _with_shared_features(scores, design)
-    totals = _depth.depths(cells, scores.modalities)
+    if design.read_as is not None:
+        cells = cells.hold(np.unique(design.read_as[design.is_used]))
+    totals = _depth.depths(cells, scores.modalities, design.read_as)
     is_scored = sum(totals.values(), np.full(len(scores.cells), float(imputes or not totals))) > 0
     readers: dict[Any, _Reader] = {}
     last, read = None, []
@@ -164,7 +166,7 @@ class _Reader:
         cells = (
             ThinnedCells(self.cells, dict(zip(self._totals, keep, strict=True))) if len(keep) else self.cells
         )
-        tally = Tally(self.scores, cells, strata.positions[used], strata.of_cell[used], self._bins)
+        tally = self._read(cells, strata.positions[used], strata.of_cell[used])
         return tally.means(large), np.full(self.scores.n_scores, np.nan), shares.min(0, initial=1)
 
     def _capped_tally(self, group: int | None, caps: tuple[float, ...], shares: tuple[float, ...]) -> Tally:
@@ -178,6 +180,9 @@ class _Reader:
         strata, rows = self.level.strata, self.level.cells_of(group)
         thinned = {name: share for name, share in zip(self._totals, keep, strict=True) if share.min() < 1}
         cells = ThinnedCells(self.cells, thinned) if thinned else self.cells
-        return Tally(
-            self.scores, cells, strata.positions[rows], strata.sample[strata.of_cell[rows]], self._bins
-        )
+        return self._read(cells, strata.positions[rows], strata.sample[strata.of_cell[rows]])
+
+    def _read(self, cells: Cells, positions: np.ndarray, key: np.ndarray) -> Tally:
+        read_as = positions if self.design.read_as is None else self.design.read_as[positions]
+        read, first, weights = np.unique(read_as, return_index=True, return_counts=True)
+        return Tally(self.scores, cells, read, key[first], weights, self._bins)

@@ -15,13 +15,14 @@ _MIN_ERRORS = 2.0
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def depths(cells: Cells, modalities: list[str]) -> dict[str, np.ndarray]:
-    """Each cell's total count in each of these modalities."""
-    blocks = np.split(np.arange(len(cells)), np.arange(BLOCK, len(cells), BLOCK))
-    return {
-        name: np.concatenate([cells.counts(name, block).sum(1, dtype=np.float64).A1 for block in blocks])
-        for name in modalities
-    }
+def depths(cells: Cells, modalities: list[str], read_as: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """Each cell's total count in each of these modalities, or that of the cell which it is `read_as`."""
+    read_as = np.arange(len(cells)) if read_as is None else read_as
+    read, totals = np.unique(read_as[read_as >= 0]), np.zeros((len(modalities), len(cells) + 1))
+    for block in np.split(read, range(BLOCK, len(read), BLOCK)):
+        for own, name in zip(totals, modalities, strict=True):
+            own[block] = cells.counts(name, block).sum(1, dtype=np.float64).A1
+    return dict(zip(modalities, totals[:, read_as], strict=True))
 
 
 def moments(totals: np.ndarray, level: Level) -> np.ndarray:

@@ -11,11 +11,13 @@ from anndata import AnnData
 from mudata import MuData
 
 from networkvi._messages import listed, unknown, with_flag
-from networkvi.data import Data, Labels, Setup, has_column, label, obs_column
+from networkvi.data import Data, Labels, Setup, has_column, label, obs_column, stand_ins
 from networkvi.stats import Formula
 from networkvi.tl._columns import MAX_CATEGORIES, MIN_CELLS, Covariate, evident_samples, is_numeric, numbers
 from networkvi.tl._source import CountOptions, Source
 
+_N_OF_SAMPLE = 2000  # Their mean has an error of 0.02 SD, well below what donors differ by.
+_N_OF_STRATUM = 200  # Where cells are the replicates, and the batches are pooled.
 _MIN_SAMPLES = 2
 _MIN_STEPS = 6
 _MAX_STEPS = 20  # A sample with more values of a trend than this has them in so many bins.
@@ -114,6 +116,8 @@ class Design:
     is_smooth: bool = False
     is_named: bool = False
     """Whether the user asked for each comparison by name, so that one that cannot be made is an error."""
+    read_as: np.ndarray | None = None
+    """Each cell's stand-in, if scores are compared on a sample of the cells."""
 
     @classmethod
     def of(
@@ -296,6 +300,18 @@ class Design:
             )
             raise with_flag(error, "pass --sample-key KEY")
         return self
+
+    def sampled(self) -> Self:
+        """The same design, which reads of each stratum only as many cells as its mean needs."""
+        codes, n_strata = np.full(len(self.groups.codes), -1), 0
+        for _, strata in self.strata():
+            codes[strata.positions], n_strata = n_strata + strata.of_cell, n_strata + len(strata.group)
+        read_as = stand_ins(codes, _N_OF_STRATUM if self.samples is None else _N_OF_SAMPLE)
+        return (
+            replace(self, read_as=read_as)
+            if len(np.unique(read_as[codes >= 0])) < (codes >= 0).sum()
+            else self
+        )
 
     def placed(self, places: np.ndarray, n_cells: int) -> Self:
         """The design for more cells, among which these have the given places, and the others no label."""

@@ -146,13 +146,15 @@ def fitted_factors(
     within: str | None,
     covariates: list[Covariate],
     n_factors: int | None,
+    *,
+    is_sampled: bool = False,
 ) -> AnnData:
-    """The result of :func:`sample_factors`, from checked arguments."""
+    """The result of :func:`sample_factors`, from checked arguments; if `is_sampled`, from some cells."""
     data, programs = scores.cells.data, scores.programs
     _check_samples(obs_column(data, sample_key).nunique(), sample_key)
     if not programs.n_vars:
         raise TooFewSamples("There is no program, so samples have nothing to differ in: pass more cells.")
-    profiles = Profiles.of(scores, sample_key, within, _has_all(data, covariates))
+    profiles = Profiles.of(scores, sample_key, within, _has_all(data, covariates), is_sampled=is_sampled)
     profiles = profiles.of_types(profiles.seen.sum(0) > 0)
     table = profiles.covariates(data, covariates)
     centre, spread = table.mean(), table.std(ddof=0).where(table.nunique() > 1, 1)

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from networkvi._messages import listed
-from networkvi.data import Data, Labels, ThinnedCells, label, obs_column, obs_frame, one_hot
+from networkvi.data import Data, Labels, ThinnedCells, label, obs_column, obs_frame, one_hot, stand_ins
 from networkvi.tl._columns import MIN_CELLS, Covariate
 from networkvi.tl._depth import depths
 from networkvi.tl._programs import ProgramScores
 
 ALL_CELLS = "all cells"
+_N_READ = 500  # Of a sample's type in an atlas. Their mean has an error under 0.05 SD.
 _MIN_KEPT = 0.25  # Of the median sample's counts, so that one failed library does not cost all the others.
 
 
@@ -24,6 +25,7 @@ class Profiles(NamedTuple):
     of_cell: np.ndarray
     """Each cell's sample, or -1."""
     n_cells: np.ndarray
+    n_read: np.ndarray
     means: np.ndarray
     covariance: np.ndarray
     """Types × programs × programs, between the cells of one sample."""
@@ -38,10 +40,11 @@ class Profiles(NamedTuple):
         within: str | None,
         is_used: np.ndarray,
         depth: pd.Series | None = None,
+        *,
+        is_sampled: bool = False,
     ) -> Self:
         """With `depth`, of the types in its index; else of all, each at its shallowest sample's."""
         data, (modality,) = scores.cells.data, scores.modalities
-        totals = depths(scores.cells, [modality])[modality]
         kinds = (
             Labels("", np.zeros(data.n_obs, int), [ALL_CELLS]) if within is None else Labels.of(data, within)
         )
@@ -53,13 +56,20 @@ class Profiles(NamedTuple):
             )
         kind = np.append(types.get_indexer(names), -1)[kinds.codes]
         samples = Labels.of(data, sample_key)
-        sample = np.where(is_used & (kind >= 0) & (totals > 0), samples.codes, -1)
+        strata = np.where(is_used & (kind >= 0) & (samples.codes >= 0), samples.codes * len(types) + kind, -1)
+        read_as = (
+            stand_ins(strata, _N_READ) if is_sampled else np.where(strata < 0, -1, np.arange(len(strata)))
+        )
+        read = np.unique(read_as[strata >= 0])
+        cells = scores.cells.hold(read)
+        totals = depths(cells, [modality], read_as)[modality]
+        sample = np.where(totals > 0, samples.codes, -1)
 
-        shape, positions = (len(samples.values), len(types)), np.flatnonzero(sample >= 0)
-        stratum = sample[positions] * len(types) + kind[positions]
+        shape, positions = (len(samples.values), len(types)), read[totals[read] > 0]
+        stratum = strata[positions]
         pool = one_hot(stratum, shape[0] * shape[1]).T.tocsr()
-        n_cells = pool.getnnz(1)
-        own_depth = pool @ totals[positions] / n_cells.clip(min=1)
+        n_cells, n_read = np.bincount(strata[totals > 0], minlength=pool.shape[0]), pool.getnnz(1)
+        own_depth = pool @ totals[positions] / n_read.clip(min=1)
         if depth is None:
             table = pd.DataFrame(np.where(n_cells >= MIN_CELLS, own_depth, np.nan).reshape(shape))
             depth = np.maximum(table.quantile(0), _MIN_KEPT * table.quantile(0.5)).fillna(np.inf)
@@ -67,16 +77,16 @@ class Profiles(NamedTuple):
         keep[positions] = (depth.to_numpy()[kind[positions]] / own_depth[stratum]).clip(max=1)
 
         values = np.zeros((len(positions), scores.n_scores), dtype=np.float32)
-        for rows, chunk, _ in scores.read(ThinnedCells(scores.cells, {modality: keep}), positions):
+        for rows, chunk, _ in scores.read(ThinnedCells(cells, {modality: keep}), positions):
             values[rows] = chunk
-        means = pool.astype(np.float32) @ values / n_cells.clip(min=1)[:, None]
+        means = pool.astype(np.float32) @ values / n_read.clip(min=1)[:, None]
         values -= means.astype(np.float32)[stratum]
-        df = (n_cells.reshape(shape) - 1).clip(min=0).sum(0).clip(min=1)
+        df = (n_read.reshape(shape) - 1).clip(min=0).sum(0).clip(min=1)
         by_type = (values[kind[positions] == at] for at in range(len(types)))
         covariance = np.stack([each.T @ each for each in by_type]) / df[:, None, None]
         index = pd.Index([label(value) for value in samples.values], dtype=str)
-        means = means.reshape(*shape, -1)
-        return cls(index, types, sample, n_cells.reshape(shape), means, covariance, depth.to_numpy())
+        sizes, means = (n_cells.reshape(shape), n_read.reshape(shape)), means.reshape(*shape, -1)
+        return cls(index, types, sample, *sizes, means, covariance, depth.to_numpy())
 
     @property
     def seen(self) -> np.ndarray:
@@ -94,6 +104,7 @@ class Profiles(NamedTuple):
             types=self.types[kept],
             of_cell=np.append(np.where(has, has.cumsum() - 1, -1), -1)[self.of_cell],
             n_cells=self.n_cells[has][:, kept],
+            n_read=self.n_read[has][:, kept],
             means=self.means[has][:, kept],
             covariance=self.covariance[kept],
             depth=self.depth[kept],
@@ -101,7 +112,7 @@ class Profiles(NamedTuple):
 
     def columns(self, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Samples × (types, programs) in units of `sd`; and their sampling variance, infinite if missing."""
-        noise = np.where(self.seen, 1 / self.n_cells.clip(min=1), np.inf)
+        noise = np.where(self.seen, 1 / self.n_read.clip(min=1), np.inf)
         return (self.means / sd).reshape(len(noise), -1), noise.repeat(self.means.shape[2], axis=1)
 
     def covariates(self, data: Data, covariates: list[Covariate]) -> pd.DataFrame:

@@ -234,6 +234,20 @@ def programs_of(
     sample_key: str | None = None,
 ) -> AnnData:
     """The result of :func:`discover_programs`."""
+    found = searched_programs(source, positions, within, prior, sample_key)
+    if found.n_obs == len(positions):
+        return found
+    return search.Scoring.of(found).scored(source.cells, positions, found, source.decode)
+
+
+def searched_programs(
+    source: Source,
+    positions: np.ndarray,
+    within: str | None = None,
+    prior: Collection | None = None,
+    sample_key: str | None = None,
+) -> AnnData:
+    """The same for only the cells that were searched."""
     samples = Labels.of(source.cells.data, sample_key) if sample_key else None
     if samples is not None and len(set(samples.codes[positions]) - {-1}) < 2:
         raise ValueError(f"These cells have one sample of obs[{sample_key!r}]: leave sample_key out.")
@@ -241,12 +255,10 @@ def programs_of(
     has_markers = not record(source.modality).is_regions
     vocabulary = search.Vocabulary.of(source.var(source.modality), source.modality) if has_markers else None
     is_chosen = prior is not None or source.prior is not None
-    found = search.discover(
-        residuals, positions, wirings, naming, source.decode, vocabulary, is_chosen=is_chosen
-    )
+    found = search.discover(residuals, wirings, naming, source.decode, vocabulary, is_chosen=is_chosen)
     if samples is not None:
         about = recurrence(
-            source.cells, search.Scoring.of(found), residuals.positions, samples, residuals.within
+            residuals.held, search.Scoring.of(found), residuals.positions, samples, residuals.within
         )
         found.var = found.var.assign(**about)
     return found

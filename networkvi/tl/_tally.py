@@ -31,7 +31,7 @@ class Scores(Protocol):
 
 
 class Means(NamedTuple):
-    """A row for each replicate. A `spread` is the variance between its cells."""
+    """A row for each replicate. A `spread` is the variance between its cells, or more if few were read."""
 
     scores: np.ndarray
     spread: np.ndarray
@@ -58,10 +58,19 @@ class Bins(NamedTuple):
 
 
 class Tally:
-    """Moments for each key and one histogram of all cells, whose size does not grow with the cells."""
+    """Moments for each key and one histogram of all cells, whose size does not grow with the cells.
+
+    A cell's `weight` is the number of cells that it stands for.
+    """
 
     def __init__(
-        self, scores: Scores, cells: Cells, positions: np.ndarray, key: np.ndarray, bins: Bins
+        self,
+        scores: Scores,
+        cells: Cells,
+        positions: np.ndarray,
+        key: np.ndarray,
+        weight: np.ndarray,
+        bins: Bins,
     ) -> None:
         self.keys, slot = np.unique(key, return_inverse=True)
         n_keys, n_scores = len(self.keys), scores.n_scores
@@ -71,24 +80,24 @@ class Tally:
             "Use a sample_key with fewer values, or fewer terms.",
         )
         self._centre = bins.centre
-        self.n_cells = np.zeros(n_keys, dtype=np.int64)
+        self.weights = np.zeros((2, n_keys))  # Their sums, and those of their squares.
         self.sums = np.zeros((n_scores, n_keys, 2))
         self.features = np.zeros((2, n_keys, scores.n_features))
         self.histogram = np.zeros((n_scores, _N_BINS), dtype=np.int32)
         for rows, values, features in scores.read(cells, positions):
-            own = slot[rows]
-            _add(np.ascontiguousarray(values.T, np.float32), own, *bins, self.sums, self.histogram)
-            self.n_cells += np.bincount(own, minlength=n_keys)
+            own = slot[rows], weight[rows]
+            _add(np.ascontiguousarray(values.T, np.float32), *own, *bins, self.sums, self.histogram)
+            self.weights += [np.bincount(slot[rows], weight[rows] ** power, n_keys) for power in (1, 2)]
             if isinstance(features, np.ndarray):
-                _add_dense(features.T, own, self.features)
+                _add_dense(features.T, *own, self.features)
             else:
-                _add_sparse(features.indptr, features.indices, features.data, own, self.features)
+                _add_sparse(features.indptr, features.indices, features.data, *own, self.features)
 
     def without(self, part: "Tally") -> Self:
         """The tally of the cells that are not in `part`."""
         rest, at = copy(self), np.searchsorted(self.keys, part.keys)
-        rest.n_cells, rest.sums, rest.features = self.n_cells.copy(), self.sums.copy(), self.features.copy()
-        rest.n_cells[at] -= part.n_cells
+        rest.weights, rest.sums, rest.features = self.weights.copy(), self.sums.copy(), self.features.copy()
+        rest.weights[:, at] -= part.weights
         rest.sums[:, at] -= part.sums
         rest.features[:, at] -= part.features
         rest.histogram = self.histogram - part.histogram
@@ -96,10 +105,11 @@ class Tally:
 
     def means(self, keys: np.ndarray) -> Means:
         at = np.searchsorted(self.keys, keys)
-        n_cells = self.n_cells[at, None]
+        n_cells, squares = self.weights[:, at, None]
         (mean, square), features = self.sums[:, at].T / n_cells, self.features[:, at] / n_cells
         spreads = [(b - a**2).clip(min=0) * n_cells / (n_cells - 1) for a, b in ((mean, square), features)]
-        return Means(mean + self._centre, spreads[0], features[0], spreads[1])
+        # A mean of weighted cells is less sure than its number of cells says, by this factor (Kish 1965).
+        return Means(mean + self._centre, spreads[0] * squares / n_cells, features[0], spreads[1])
 
     def auroc(self, other: "Tally") -> np.ndarray:
         """The chance that one of these cells is above one of the other's; cells in one bin are tied."""
@@ -110,6 +120,7 @@ class Tally:
 def _add(
     scores: np.ndarray,
     slot: np.ndarray,
+    weight: np.ndarray,
     centre: np.ndarray,
     width: np.ndarray,
     sums: np.ndarray,
@@ -118,29 +129,34 @@ def _add(
     for score in range(len(scores)):
         for cell in range(len(slot)):
             value = scores[score, cell] - centre[score]
-            sums[score, slot[cell], 0] += value
-            sums[score, slot[cell], 1] += value * value
+            sums[score, slot[cell], 0] += weight[cell] * value
+            sums[score, slot[cell], 1] += weight[cell] * value * value
             # Bins widen away from the centre, so that they cover every value.
             place = int((1 + value / (width[score] + abs(value))) * (_N_BINS / 2))
-            histogram[score, min(max(place, 0), _N_BINS - 1)] += 1
+            histogram[score, min(max(place, 0), _N_BINS - 1)] += weight[cell]
 
 
 @kernel
 def _add_sparse(
-    indptr: np.ndarray, feature: np.ndarray, values: np.ndarray, slot: np.ndarray, sums: np.ndarray
+    indptr: np.ndarray,
+    feature: np.ndarray,
+    values: np.ndarray,
+    slot: np.ndarray,
+    weight: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     for cell in range(len(slot)):
         for at in range(indptr[cell], indptr[cell + 1]):
-            sums[0, slot[cell], feature[at]] += values[at]
-            sums[1, slot[cell], feature[at]] += float(values[at]) ** 2
+            sums[0, slot[cell], feature[at]] += weight[cell] * values[at]
+            sums[1, slot[cell], feature[at]] += weight[cell] * float(values[at]) ** 2
 
 
 @kernel
-def _add_dense(values: np.ndarray, slot: np.ndarray, sums: np.ndarray) -> None:
+def _add_dense(values: np.ndarray, slot: np.ndarray, weight: np.ndarray, sums: np.ndarray) -> None:
     for cell in range(len(slot)):
         for feature in range(len(values)):
-            sums[0, slot[cell], feature] += values[feature, cell]
-            sums[1, slot[cell], feature] += float(values[feature, cell]) ** 2
+            sums[0, slot[cell], feature] += weight[cell] * values[feature, cell]
+            sums[1, slot[cell], feature] += weight[cell] * float(values[feature, cell]) ** 2
 
 
 @kernel

@@ -181,7 +181,6 @@ def test_no_label_is_a_formula_in_the_table(tmp_path):
 
 def test_cells_outside_the_sample_follow_their_neighbours(monkeypatch):
     monkeypatch.setattr(_map, "_MAX_FITTED", 90)
-    monkeypatch.setattr(_map, "_PER_REGION", 15)
     monkeypatch.setattr("networkvi.report.umap", lambda latent, seed: latent[:, :2])
     blob = np.repeat([0, 1, 2], [500, 300, 200])
     latent = np.random.default_rng(0).normal(50 * blob[:, None], 1, (1000, 20))
@@ -191,7 +190,6 @@ def test_cells_outside_the_sample_follow_their_neighbours(monkeypatch):
 
 def test_a_rare_type_keeps_its_cluster_among_more_cells_than_are_fitted(monkeypatch):
     monkeypatch.setattr(_map, "_MAX_FITTED", 1000)
-    monkeypatch.setattr(_map, "_PER_REGION", 25)
     is_rare = np.arange(30_000) % 1000 == 500  # A uniform sample would hold one.
     latent = np.random.default_rng(0).normal(5 * is_rare[:, None], 1, (len(is_rare), 10))
     clusters = _map.Map(latent).clusters(0.5)
