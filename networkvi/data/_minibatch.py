@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -23,6 +24,11 @@ class Measured:
     counts: SparseRows | Tensor
     cells: Tensor | None = None
     mask: Tensor | None = None
+
+    @cached_property
+    def dense(self) -> Tensor:
+        """The counts as one tensor, which is kept. It is for proteins, which are few and have few zeros."""
+        return self.counts.to_dense()
 
     def take(self, per_cell: Tensor) -> Tensor:
         """The rows of a whole minibatch's tensor that belong to the rows of `counts`."""

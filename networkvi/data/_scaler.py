@@ -8,12 +8,10 @@ from torch import Tensor, nn
 
 from networkvi._modalities import record
 from networkvi.data._minibatch import Measured
-from networkvi.nn import SparseRows, project
+from networkvi.nn import SparseRows, project, staining
 
 Inputs = Tensor | SparseRows
 """Scaled counts: sparse cells × features, or a dense `(n_features, n_cells)` tensor."""
-_NEWTON_STEPS = 6
-_MAX_LOG_STAINING = 8.0  # A cell with counts of only a few proteins reaches its target by no sensible factor.
 _N_RATES = 16  # Chebyshev nodes between which a peak's chance to be seen is interpolated, to about 1e-5.
 _LOG_RATES = math.log(0.02), math.log(4.7)  # Their range, as log(rate + 0.02).
 
@@ -92,13 +90,13 @@ def depth_free(scaler: Scaler, part: Measured, counts: Tensor | None = None) -> 
     """
     if scaler.kind == "depth_scaled":
         return scaler(part)
-    own = part.counts.to_dense()
+    own = part.counts.to_dense() if scaler.kind == "seen" else part.dense
     counts = own if counts is None else counts
     if scaler.kind == "seen":
         values = _residuals(counts > 0, scaler.totals(part).clamp(min=1)[:, None], scaler.mean)
     else:
         target = (scaler.mean if part.mask is None else scaler.mean * part.mask).sum(-1, keepdim=True)
-        values = (counts * _staining(own, target)).log1p()
+        values = (counts * staining(own, target)).log1p()
     return (values if part.mask is None else torch.where(part.mask, values, scaler.mean)).T
 
 
@@ -138,19 +136,3 @@ def _residuals(seen: Tensor, totals: Tensor, mean: Tensor) -> Tensor:
     expected = (-depth * _rates(mean)).expm1_().neg_()
     expected *= totals / expected.sum(1, keepdim=True).clamp(min=1e-6)
     return expected.neg_().add_(seen).mul_(depth.rsqrt()).add_(mean)
-
-
-def _staining(counts: Tensor, target: Tensor) -> Tensor:
-    """The factor for each cell that brings its sum of log1p(counts) to `target`."""
-    # The sum is convex in the factor's logarithm, so Newton's steps close in on it from this upper bound.
-    seen = counts.sign()
-    logs = (counts + (1 - seen)).log_().sum(1, keepdim=True)
-    log_factor = ((target - logs) / seen.sum(1, keepdim=True).clamp(min=1)).clamp(max=_MAX_LOG_STAINING)
-    for _ in range(_NEWTON_STEPS):
-        scaled = counts * log_factor.exp()
-        plus_one = scaled + 1
-        slope = (scaled / plus_one).sum(1, keepdim=True)
-        excess = plus_one.log().sum(1, keepdim=True) - target
-        log_factor = log_factor.addcdiv(excess, slope, value=-1).clamp(max=_MAX_LOG_STAINING)
-    # An empty row, as in a tile, has no solution.
-    return log_factor.nan_to_num().exp()

@@ -20,7 +20,7 @@ from networkvi.module import Architecture, NetworkVAE
 from networkvi.prior import Wiring, Wirings
 
 Folder = str | os.PathLike[str]
-_FORMAT = 3
+_FORMAT = 4
 
 
 class Stored(NamedTuple):

@@ -37,6 +37,8 @@ def migrated(content: Content) -> Content:
         ours["layout"]["setup"].pop("split", None)
         if "geometry" not in ours["extras"]:
             ours["extras"] |= _identity_embedding(ours["architecture"]["n_latent"])
+    if ours["format"] < 4:
+        ours["architecture"]["narrow_peaks"] = False
     return content
 
 
@@ -68,19 +70,22 @@ def _keep_activities(content: Content) -> None:
 def for_checkpoint(
     fitted: Fitted, cells: Cells, measured: Mapping[str, np.ndarray], folder: Path | None
 ) -> Fitted:
-    """The model that can resume this folder's run. One that began on the earlier network ends on it."""
+    """The model that can resume this folder's run. One that began on an earlier network ends on it."""
     architecture = fitted.module.architecture
-    if folder is None or not (folder / "last.ckpt").exists() or not architecture.depth_free:
+    if folder is None or not (folder / "last.ckpt").exists() or not architecture.narrow_peaks:
         return fitted
     about = read_stored(folder / "last.ckpt", key="networkvi", newest=sys.maxsize)["networkvi"]
-    if about["format"] > 1 and about["fingerprint"]["depth_free"]:
+    then = about["fingerprint"] if about["format"] > 1 else {}
+    if then.get("narrow_peaks"):
         return fitted
-    mixing = "mean" if architecture.mixing == "auto" else architecture.mixing
-    architecture = replace(architecture, mixing=mixing, **_EARLIER_NETWORK)
+    architecture = replace(architecture, narrow_peaks=False)
+    if not then.get("depth_free"):
+        mixing = "mean" if architecture.mixing == "auto" else architecture.mixing
+        architecture = replace(architecture, mixing=mixing, **_EARLIER_NETWORK)
     module = type(fitted.module)(fitted.wirings, architecture, fitted.layout.covariates)
     earlier = replace(fitted, module=module.eval())
     earlier.calibrate(cells, measured)
-    for modality, encoder in module.encoders.items():
+    for modality, encoder in () if architecture.depth_free else module.encoders.items():
         table = {}
         if encoder.terms is not None and record(modality).is_genes:
             matrix = gene_weights(fitted.wirings[modality], encoder.scaler, cells, measured[modality])

@@ -161,6 +161,7 @@ class TrainingMixin(Core):
             checkpoint_dir=folder,
             trainer=trainer,
             fixed_shapes=needs_fixed_shapes(fixed_shapes, trainer),
+            is_query=fitted.is_query,
             settles=settles,
             sketch=sketch,
         )

@@ -33,13 +33,17 @@ class Architecture:
     encode_covariates: bool
     covariate_attention: bool
     hierarchy: bool
+    narrow_peaks: bool = True
+    """Whether the peaks' decoder has half the hidden units. Only a migrated model's has them all."""
     depth_free: bool = True
     """Whether genes read proteins and peaks free of depth. Only a migrated model's do not."""
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The fields that are arguments of the model."""
-        return {name: value for name, value in vars(self).items() if name != "depth_free"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("narrow_peaks", "depth_free")
+        }
 
     def __post_init__(self) -> None:
         for name in ("n_latent", "n_hidden", "n_programs", "gene_units", "term_units"):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import hardtanh, logsigmoid, softplus
+from torch.nn.functional import hardtanh, logsigmoid
 
 from networkvi.data import Covariates, Measured, Scaler
 from networkvi.module._architecture import COVARIATE_PACE, Architecture
@@ -14,17 +14,19 @@ _OFF = -60.0  # A logit that gives a masked feature no mass and no gradient, and
 _LEVEL_GAIN = 1.2  # log1p understates a change in low counts.
 _LEVEL_SHRINKAGE = 20  # In a panel of about this size or less, the mean is more biology than staining.
 _LEVEL_WEIGHT = 10.0
+_PEAK_PRECISION = 8.0  # Times the number of hidden units, so that a logit's prior is the same at any width.
 _VARIANCE_FLOOR, _CLIP = 0.1, 4.0  # Keep one stray count from ruling a cell's residuals.
 
 
 class Decoder(nn.Module):
     """The hidden layer that every decoder starts with."""
 
-    def __init__(self, architecture: Architecture, covariates: Covariates) -> None:
+    def __init__(self, architecture: Architecture, covariates: Covariates, width: int | None = None) -> None:
         super().__init__()
-        self.first = nn.Linear(architecture.n_latent, architecture.n_hidden)
-        self.covariates = CovariateTokens(*covariates, architecture.n_hidden, std=0.0)
-        self.norm = nn.LayerNorm(architecture.n_hidden)
+        width = width or architecture.n_hidden
+        self.first = nn.Linear(architecture.n_latent, width)
+        self.covariates = CovariateTokens(*covariates, width, std=0.0)
+        self.norm = nn.LayerNorm(width)
 
     def hidden(self, z: Tensor, codes: Tensor, values: Tensor) -> Tensor:
         return self.norm(self.first(z).add(self.covariates.total(codes, values), alpha=COVARIATE_PACE)).relu()
@@ -36,6 +38,10 @@ class Decoder(nn.Module):
     def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
         """What the encoder would read for a cell of typical depth that had these denoised values."""
         raise NotImplementedError
+
+    def priors(self) -> list[tuple[Tensor, float]]:
+        """The weights that have a Gaussian prior, each with its precision."""
+        return []
 
     def library(self, totals: Tensor, scaler: Scaler) -> Tensor:
         """The factor by which cells of these totals scale the denoised values."""
@@ -104,12 +110,13 @@ class RNADecoder(Decoder):
 
 
 class ProteinRates(NamedTuple):
-    """The two components of each protein's counts at a level of 0, each `(n_cells, n_proteins)`."""
+    """What sets the two components of each protein's counts, each `(n_cells, n_proteins)`."""
 
+    shift: Tensor
+    """How far the log background lies from its prior."""
     log_background: Tensor
-    log_foreground: Tensor
+    gap: Tensor
     foreground_logits: Tensor
-    kl: Tensor
     level: Tensor
     """The level that is expected of each cell, `(n_cells, 1)`."""
 
@@ -132,34 +139,36 @@ class ProteinDecoder(Decoder):
         self.log_sd = nn.Parameter(torch.full((n_features,), -2.0))
         self.log_theta = nn.Parameter(torch.full((n_features,), 1.5))
 
-    def rates(self, z: Tensor, codes: Tensor, values: Tensor, *, sample: bool = False) -> ProteinRates:
+    def rates(self, z: Tensor, codes: Tensor, values: Tensor) -> ProteinRates:
         hidden = self.hidden(z, codes, values)
         shift, gap, logits = at_least_float32(self.out(hidden)).chunk(3, dim=-1)
-        back = self.prior_mean + COVARIATE_PACE * self.prior_shift(codes[:, 0]) + shift
-        log_ratio = self.log_sd - self.prior_log_sd
-        kl = 0.5 * ((shift * (-self.prior_log_sd).exp()).square() + (2 * log_ratio).exp() - 1) - log_ratio
-        if sample:
-            back = back + self.log_sd.exp() * torch.randn_like(back)
-        return ProteinRates(
-            back.clamp(max=15), (back + softplus(gap)).clamp(max=15), logits, kl, self.level(hidden)
-        )
+        priors, rows = self.prior_shift.shifted(self.prior_mean, COVARIATE_PACE, codes[:, 0])
+        return ProteinRates(shift, priors.index_select(0, rows) + shift, gap, logits, self.level(hidden))
 
     def forward(
         self, z: Tensor, codes: Tensor, values: Tensor, part: Measured, scaler: Scaler
     ) -> tuple[Tensor, Tensor | None]:
-        back, fore, logits, kl, expected_level = self.rates(z, codes, values, sample=True)
-        counts, log_theta = part.counts.to_dense(), hardtanh(self.log_theta, -10, 10)
-        mask = counts.new_ones(1, counts.shape[1]) if part.mask is None else part.mask
+        shift, back, gap, logits, expected_level = self.rates(z, codes, values)
+        counts, log_theta, sd = part.dense, hardtanh(self.log_theta, -10, 10), self.log_sd.exp()
+        mask = counts.new_ones(1, counts.shape[1]) if part.mask is None else part.mask.to(counts.dtype)
         excess = ((counts.log1p() - scaler.mean) * mask).sum(1, keepdim=True)
         level = _LEVEL_GAIN * excess / (mask.sum(1, keepdim=True) + _LEVEL_SHRINKAGE)
-        each = likelihoods.negative_binomial_mixture(counts, back + level, fore + level, log_theta, logits)
-        miss = _LEVEL_WEIGHT * (expected_level - level).square()
-        return (each * mask).sum(1) - miss[:, 0], (kl * mask).sum(1)
+        back = back.addcmul(sd, torch.randn_like(back))
+        log_likelihood = likelihoods.negative_binomial_mixture(
+            counts, back, gap, logits, level, log_theta, mask
+        )
+        miss = (expected_level - level).square().squeeze(1)
+        precision = (-2 * self.prior_log_sd).exp() / 2
+        kl = torch.addcmul(
+            precision * sd * sd + (self.prior_log_sd - self.log_sd - 0.5), shift * shift, precision
+        )
+        return log_likelihood.sub(miss, alpha=_LEVEL_WEIGHT), (kl if part.mask is None else kl * mask).sum(1)
 
     def expected(self, z: Tensor, codes: Tensor, values: Tensor, *, background: bool = False) -> Tensor:
-        back, fore, logits, _, level = self.rates(z, codes, values)
-        signal = logits.sigmoid() * (fore + level).exp()
-        return signal + (-logits).sigmoid() * (back + level).exp() if background else signal
+        _, back, gap, logits, level = self.rates(z, codes, values)
+        back, fore = likelihoods.components(back, gap, level)
+        signal = logits.sigmoid() * fore.exp()
+        return signal + (-logits).sigmoid() * back.exp() if background else signal
 
     def as_input(self, expected: Tensor, scaler: Scaler) -> Tensor:
         return expected.log1p()
@@ -178,10 +187,16 @@ class ATACDecoder(Decoder):
     """The chance to see a peak: its accessibility, times a factor for the cell and one for the region."""
 
     def __init__(self, n_features: int, architecture: Architecture, covariates: Covariates) -> None:
-        super().__init__(architecture, covariates)
-        self.logits = nn.Linear(architecture.n_hidden, n_features)
+        # This layer is most of a step's cost, and sparse peaks fit no better through a wider one.
+        narrow = min(architecture.n_hidden, max(architecture.n_hidden // 2, 2 * architecture.n_latent))
+        super().__init__(architecture, covariates, narrow if architecture.narrow_peaks else None)
+        self.logits = nn.Linear(self.first.out_features, n_features)
         self.region = nn.Parameter(torch.full((n_features,), 2.0))
         self.cell = nn.Parameter(torch.tensor([-1.0, 1.3]))
+
+    def priors(self) -> list[tuple[Tensor, float]]:
+        # A peak may be seen in fewer cells than it has weights, and would learn those cells by heart.
+        return [(self.logits.weight, _PEAK_PRECISION * self.logits.in_features)]
 
     def log_cell_factor(self, depth: Tensor) -> Tensor:
         """Rises with the cell's depth, given as a multiple of the typical one."""

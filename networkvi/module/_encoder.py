@@ -101,7 +101,7 @@ class Encoder(nn.Module):
     def hidden(self, part: Measured, codes: Tensor, values: Tensor) -> tuple[Tensor, Tensor | None]:
         """The linear read-out of terms, free units and covariates, `(n_cells, n_hidden)`, and that loss."""
         if self.scaler.kind == "log":  # Proteins have few zeros.
-            inputs = self.scaler(Measured(part.counts.to_dense(), None, part.mask))
+            inputs = self.scaler(Measured(part.dense, None, part.mask))
         else:
             inputs = self.scaler(part)
         hidden, loss = COVARIATE_PACE * self.covariates.total(codes, values), None

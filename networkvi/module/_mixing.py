@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, linear
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import linear
 
 _WIDTH = 64
 _MODALITY_DROPOUT = 0.3  # Teaches each encoder to stand in for the others, as imputation needs.
@@ -60,33 +62,35 @@ class Mixer(nn.Module):
         return leaders + (each * (has & self.follows)).sum((0, 2))
 
     def _mixed(self, kind: str, means: Tensor, log_vars: Tensor, has: Tensor) -> tuple[Tensor, Tensor]:
-        scores = torch.zeros_like(has, dtype=means.dtype)
-        if kind == "product":
-            scores = -log_vars
-        elif kind != "mean":
-            scores = scores + self.preference
+        if kind == "mean":
+            weights = has.to(means.dtype) / has.sum(0).clamp(min=1)
+        else:
+            scores = -log_vars if kind == "product" else self.preference
             if kind == "gate":
                 scores = scores + torch.cat([means, log_vars], dim=-1) @ self.gate
-        scores = torch.where(has, scores, -1e4)
-        weights = scores.softmax(0) * has
+            scores = torch.where(has, scores, -1e4)
+            weights = scores.softmax(0) * has
+        mean, is_seen = (weights * means).sum(0), has.any(0)
         if kind == "product":
-            log_var = -scores.logsumexp(0)
-        else:
-            log_var = ((weights * log_vars.exp()).sum(0) + 1e-12).log()
-        return (weights * means).sum(0), log_var * has.any(0)
+            return mean, -scores.logsumexp(0) * is_seen
+        return mean, ((weights * log_vars.exp()).sum(0) + ~is_seen).log()
 
 
 def misalignment(kind: str, means: Tensor, log_vars: Tensor, has: Tensor) -> Tensor:
     """Each cell's penalty, summed over the pairs of modalities."""
-    penalty = means.new_zeros(means.shape[1])
+    penalties = []
+    centres, spreads, precisions = means.unbind(), log_vars.unbind(), (-log_vars).exp().unbind()
     for a, b in combinations(range(len(means)), 2):
         if kind == "jeffreys":
-            square, ratio = (means[a] - means[b]).square(), log_vars[a] - log_vars[b]
-            each = ratio.cosh() - 1 + 0.5 * square * ((-log_vars[a]).exp() + (-log_vars[b]).exp())
-            penalty = penalty + (each * (has[a] & has[b])).sum(-1)
+            gap = centres[a] - centres[b]
+            each = (
+                (spreads[a] - spreads[b]).cosh().addcmul(gap * gap, precisions[a] + precisions[b], value=0.5)
+            )
+            penalties.append(((each - 1) * (has[a] & has[b])).sum(-1))
         else:
-            penalty = penalty + _squared_mmd(means[a], means[b], has[a, :, 0], has[b, :, 0])
-    return penalty
+            distance = _squared_mmd(centres[a], centres[b], has[a, :, 0], has[b, :, 0])
+            penalties.append(distance.expand(means.shape[1]))
+    return sum(penalties[1:], penalties[0])
 
 
 def _squared_mmd(x: Tensor, y: Tensor, has_x: Tensor, has_y: Tensor) -> Tensor:
@@ -112,8 +116,29 @@ class Adversary(nn.Module):
 
     def forward(self, z: Tensor, batch: Tensor, weight: Tensor | float) -> Tensor:
         """Each cell's loss: the classifier's for its batch, plus `weight` times the encoder's."""
-        classify = cross_entropy(self.last(self.first(z.detach()).relu()), batch, reduction="none")
-        hidden = linear(z, self.first.weight.detach(), self.first.bias.detach()).relu()
-        log_p = linear(hidden, self.last.weight.detach(), self.last.bias.detach()).log_softmax(1)
-        others = (log_p.sum(1) - log_p.gather(1, batch[:, None])[:, 0]) / (log_p.shape[1] - 1)
-        return classify - weight * others
+        weights = self.first.weight, self.first.bias, self.last.weight, self.last.bias
+        with torch.autocast(z.device.type, enabled=False):
+            return _BothLosses.apply(z, *weights, batch, weight)
+
+
+class _BothLosses(torch.autograd.Function):
+    """One pass through the classifier. It learns the cell's batch, and `z` learns to look like the others."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, *given: Any) -> Tensor:
+        first, first_bias, last, last_bias, batch, weight = given
+        hidden = linear(z, first, first_bias).relu_()
+        log_p = linear(hidden, last, last_bias).log_softmax(1)
+        own = torch.zeros_like(log_p).scatter_(1, batch[:, None], 1.0)
+        others, chances = (1 - own) * (weight / (len(last) - 1)), log_p.exp()
+        ctx.save_for_backward(z, first, last, hidden, torch.stack([chances - own, chances * weight - others]))
+        return -(log_p * (own + others)).sum(1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        z, first, last, hidden, d_logits = ctx.saved_tensors
+        d_logits = d_logits * grad[:, None]
+        to_learn, to_fool = (d_logits @ last).mul_(hidden.sign())
+        for_last = d_logits[0].T @ hidden, d_logits[0].sum(0)
+        return to_fool @ first, to_learn.T @ z, to_learn.sum(0), *for_last, None, None

@@ -151,9 +151,9 @@ class NetworkVAE(BaseModuleClass):
         if self.architecture.alignment and len(batch.measured) > 1:
             posteriors = inferred["means"], inferred["log_vars"], inferred["has"]
             total = total + self.mixer.penalty(self.architecture.alignment, *posteriors)
-        for name, mean in zip(self.encoders, inferred["means"], strict=True):
+        for at, name in enumerate(self.encoders):
             if name in self.bridges and (part := batch.measured.get(name)) is not None:
-                miss = (part.take(mean) - self.target(name, batch)[0]).square().sum(1)
+                miss = (part.take(inferred["means"][at]) - self.target(name, batch)[0]).square().sum(1)
                 total = total + _BRIDGE_WEIGHT * part.spread(miss, batch.n_cells)
         if self.adversary is not None and (isinstance(adversary_weight, Tensor) or adversary_weight):
             total = total + self.adversary(inferred["z"], batch.codes[:, 0], adversary_weight)

@@ -16,6 +16,7 @@ from networkvi.nn._threads import parallel_kernel
 Array = np.ndarray
 F32 = np.float32
 MIN_MEAN = 1e-8
+MAX_LOG_MEAN = 15.0
 MAX_PROBABILITY = 1 - 2.0**-20
 _SMALL_COUNT = 12  # Up to here a product is cheaper than log-gamma.
 _HUGE = F32(1e38)
@@ -187,42 +188,77 @@ def _component(x: Any, theta: Any, log_odds: Any) -> tuple[Any, Any, Any]:
     return -x * down - theta * up, up, x - (x + theta) * share
 
 
+@kernel
+def _mixture_cell(
+    own: Array, back: Array, gap: Array, odds: Array, level: Any, mask: Array, of_theta: Array, grads: Array
+) -> float:
+    log_theta, theta, log_gamma, digamma = of_theta[0], of_theta[1], of_theta[2], of_theta[3]
+    d_back, d_gap, d_logits, d_theta = grads[0], grads[1], grads[2], grads[3]
+    work, most, total = np.empty((7, len(own)), np.float32), F32(MAX_LOG_MEAN), F32(0)
+    each, first, second, first_up, second_up = work[0], work[1], work[2], work[3], work[4]
+    fore, slope = work[5], work[6]
+    # Short loops, because one that touches many arrays is not vectorised.
+    for f in range(len(own)):
+        a, a_product, a_series, d_theta[f] = _shifted(own[f] + theta[f])
+        b, b_product, b_series, _ = _shifted(own[f] + F32(1))
+        excess = theta[f] - F32(1)
+        steps = _log_ratio(b_product, a_product) + a_series - b_series
+        each[f] = (b - F32(4.5)) * _log_ratio(a, b) + excess * (log(a) - F32(1)) + steps
+    for f in range(len(own)):
+        small = exp(-abs(gap[f]))
+        fore[f] = back[f] + max(gap[f], F32(0)) + log1p(small)
+        slope[f] = (F32(1) if gap[f] > 0 else small) / (F32(1) + small)
+    for f in range(len(own)):
+        log_odds = (most if back[f] > most else back[f]) + level - log_theta[f]
+        first[f], first_up[f], d_back[f] = _component(own[f], theta[f], log_odds)
+    for f in range(len(own)):
+        log_odds = (most if fore[f] > most else fore[f]) + level - log_theta[f]
+        second[f], second_up[f], d_gap[f] = _component(own[f], theta[f], log_odds)
+    for f in range(len(own)):
+        lead = second[f] + odds[f] - first[f]
+        small, prior = exp(-abs(lead)), exp(-abs(odds[f]))
+        best = second[f] + odds[f] if lead > 0 else first[f]
+        each[f] += best + log1p(small) - max(odds[f], F32(0)) - log1p(prior)
+        first[f] = (F32(1) if lead > 0 else small) / (F32(1) + small)
+        d_logits[f] = first[f] - (F32(1) if odds[f] > 0 else prior) / (F32(1) + prior)
+    for f in range(len(own)):
+        is_fore = first[f]
+        d_back[f] *= F32(1) - is_fore
+        d_gap[f] *= is_fore
+        up = first_up[f] + is_fore * (second_up[f] - first_up[f])
+        d_theta[f] = theta[f] * (d_theta[f] - up - digamma[f]) - d_back[f] - d_gap[f]
+    for f in range(len(own)):
+        d_fore = F32(0) if fore[f] > most else d_gap[f] * mask[f]
+        d_back[f] = (F32(0) if back[f] > most else d_back[f] * mask[f]) + d_fore
+        d_gap[f] = d_fore * slope[f]
+    for f in range(len(own)):
+        d_logits[f] *= mask[f]
+        d_theta[f] *= mask[f]
+        total += (each[f] - log_gamma[f]) * mask[f]
+    return total
+
+
 @parallel_kernel
 def mixture(
-    counts: Array, back: Array, fore: Array, logits: Array, log_theta: Array, theta: Array, out: Array
+    counts: Array,
+    back: Array,
+    gap: Array,
+    logits: Array,
+    level: Array,
+    mask: Array,
+    of_theta: Array,
+    out: Array,
+    grads: Array,
 ) -> None:
-    """`out` gets the log-probabilities, then the derivatives for `back`, `fore`, `logits` and `log_theta`.
+    """Each cell's log-likelihood, and in `grads` its derivatives for `back`, `gap`, `logits` and log theta.
 
-    The terms of `theta` alone are left out.
+    `of_theta` holds the logarithm of theta, itself, and its log-gamma and digamma.
     """
     for c in prange(len(counts)):
-        each, d_back, d_fore, d_logits, d_theta = out[0, c], out[1, c], out[2, c], out[3, c], out[4, c]
-        own, low, high, odds = counts[c], back[c], fore[c], logits[c]
-        # Short loops, because one that touches many arrays is not vectorised.
-        for f in range(len(own)):
-            a, a_product, a_series, d_theta[f] = _shifted(own[f] + theta[f])
-            b, b_product, b_series, _ = _shifted(own[f] + F32(1))
-            excess = theta[f] - F32(1)
-            steps = _log_ratio(b_product, a_product) + a_series - b_series
-            each[f] = (b - F32(4.5)) * _log_ratio(a, b) + excess * (log(a) - F32(1)) + steps
-        first, second, first_up, second_up = np.empty((4, len(own)), np.float32)
-        for f in range(len(own)):
-            first[f], first_up[f], d_back[f] = _component(own[f], theta[f], low[f] - log_theta[f])
-        for f in range(len(own)):
-            second[f], second_up[f], d_fore[f] = _component(own[f], theta[f], high[f] - log_theta[f])
-        for f in range(len(own)):
-            gap = second[f] + odds[f] - first[f]
-            small, prior = exp(-abs(gap)), exp(-abs(odds[f]))
-            best = second[f] + odds[f] if gap > 0 else first[f]
-            each[f] += best + log1p(small) - max(odds[f], F32(0)) - log1p(prior)
-            first[f] = (F32(1) if gap > 0 else small) / (F32(1) + small)
-            d_logits[f] = first[f] - (F32(1) if odds[f] > 0 else prior) / (F32(1) + prior)
-        for f in range(len(own)):
-            is_fore = first[f]
-            d_back[f] *= F32(1) - is_fore
-            d_fore[f] *= is_fore
-            up = first_up[f] + is_fore * (second_up[f] - first_up[f])
-            d_theta[f] = theta[f] * (d_theta[f] - up) - d_back[f] - d_fore[f]
+        measured = mask[np.int64(c) % len(mask)]
+        out[c] = _mixture_cell(
+            counts[c], back[c], gap[c], logits[c], level[c, 0], measured, of_theta, grads[c]
+        )
 
 
 @parallel_kernel

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, softplus
 
 from networkvi.nn import _backend as backend
 from networkvi.nn import _likelihood_kernels as kernels
 from networkvi.nn._backend import arrays, at_least_float32
-from networkvi.nn._likelihood_kernels import MAX_PROBABILITY, MIN_MEAN
+from networkvi.nn._likelihood_kernels import MAX_LOG_MEAN, MAX_PROBABILITY, MIN_MEAN
 from networkvi.nn._sparse_rows import SparseRows
 
 Counts = SparseRows | Tensor
@@ -57,18 +57,33 @@ def poisson(counts: Counts, logits: Tensor) -> Tensor:
     return (x * (_means(x, logits) + MIN_MEAN).log() - (x + 1).lgamma() - x).sum(1)
 
 
+def components(log_background: Tensor, gap: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+    """The log means of a mixture, at each cell's `level`. The foreground is higher by `softplus(gap)`."""
+    log_foreground = log_background + softplus(gap)
+    return log_background.clamp(max=MAX_LOG_MEAN) + level, log_foreground.clamp(max=MAX_LOG_MEAN) + level
+
+
 def negative_binomial_mixture(
-    x: Tensor, log_background: Tensor, log_foreground: Tensor, log_theta: Tensor, foreground_logits: Tensor
+    x: Tensor,
+    log_background: Tensor,
+    gap: Tensor,
+    foreground_logits: Tensor,
+    level: Tensor,
+    log_theta: Tensor,
+    mask: Tensor,
 ) -> Tensor:
-    """Dense counts from a background or a foreground of one dispersion, `(n_cells, n_features)`."""
+    """Dense counts from two :func:`components` of one dispersion. `mask` has one row, or one for each cell.
+
+    Like `x`, the `level` is observed.
+    """
     if backend.uses_numba(log_background):
-        return _FusedMixture.apply(log_background, log_foreground, foreground_logits, log_theta, x)
+        return _FusedMixture.apply(log_background, gap, foreground_logits, log_theta, x, level, mask)
     theta = log_theta.exp()
     both = x + theta
-    log_means = torch.stack([log_background, log_foreground])
+    log_means = torch.stack(components(log_background, gap, level))
     background, foreground = x * log_means - both * (theta + log_means.exp()).log()
     mixed = torch.logaddexp(background, foreground + foreground_logits) + logsigmoid(-foreground_logits)
-    return mixed + (theta * log_theta - theta.lgamma()) + both.lgamma() - (x + 1).lgamma()
+    return ((mixed + (theta * log_theta - theta.lgamma()) + both.lgamma() - (x + 1).lgamma()) * mask).sum(1)
 
 
 def bernoulli(ones: Counts, logits: Tensor, bias: Tensor, log_cell: Tensor, log_region: Tensor) -> Tensor:
@@ -123,18 +138,20 @@ class _FusedNegativeBinomial(torch.autograd.Function):
 
 class _FusedMixture(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, back: Tensor, fore: Tensor, logits: Tensor, log_theta: Tensor, x: Tensor) -> Tensor:
-        out, theta = x.new_empty(5, *x.shape), log_theta.exp()
-        kernels.mixture(*arrays(x, back, fore, logits, log_theta, theta, out))
-        out[4] -= theta * theta.digamma()
-        ctx.save_for_backward(out[1:])
-        return out[0] - theta.lgamma()
+    def forward(
+        ctx: Any, back: Tensor, gap: Tensor, logits: Tensor, log_theta: Tensor, x: Tensor, *observed: Tensor
+    ) -> Tensor:
+        out, grads, theta = x.new_empty(len(x)), x.new_empty(len(x), 4, x.shape[1]), log_theta.exp()
+        of_theta = torch.stack([log_theta, theta, theta.lgamma(), theta.digamma()])
+        kernels.mixture(*arrays(x, back, gap, logits, *observed, of_theta, out, grads))
+        ctx.save_for_backward(grads)
+        return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        *grads, for_theta = ctx.saved_tensors[0] * grad
-        return *grads, for_theta.sum(0), None
+        *grads, for_theta = (ctx.saved_tensors[0] * grad[:, None, None]).unbind(1)
+        return *grads, for_theta.sum(0), None, None, None
 
 
 class _FusedBernoulli(torch.autograd.Function):

@@ -103,6 +103,7 @@ class Job:
     checkpoint_dir: Path | None
     trainer: dict[str, Any] = field(default_factory=dict)
     fixed_shapes: bool = False
+    is_query: bool = False
     settles: bool = False
     """Whether the run ends once the validation loss has settled."""
     sketch: np.ndarray | None = None

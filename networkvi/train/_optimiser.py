@@ -17,6 +17,8 @@ class Adam(torch.optim.Adam):
     """
 
     slow: Sequence[Tensor] = ()
+    decays: Sequence[tuple[Tensor, float]] = ()
+    """Parameters with a weight decay of their own, beside the group's."""
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -31,6 +33,14 @@ class Adam(torch.optim.Adam):
                 elif (state := self.state.get(parameter)) and state.pop("row_step", None) is not None:
                     # A checkpoint of row-wise steps, resumed on several devices.
                     state.setdefault("exp_avg", torch.zeros_like(parameter))
+        for weight, decay in self.decays:
+            if weight.grad is None:
+                continue
+            # A fused step unscales the gradients of half precision itself.
+            if (scale := getattr(self, "grad_scale", None)) is None:
+                weight.grad.add_(weight.detach(), alpha=decay)
+            else:
+                weight.grad.addcmul_(weight.detach(), scale, value=decay)
         moved = [(each.detach(), each.detach().clone()) for each in self.slow if each.grad is not None]
         super().step()
         for weight, before in moved:

@@ -78,6 +78,10 @@ class Plan(LightningModule):
         )
         # At the full rate, noise would wash out the components that these start at.
         optimiser.slow = self._pulled.read_outs
+        # A query's few cells must not weigh against a prior that the reference's have outweighed.
+        decoders = () if self.job.is_query else self.module.decoders.values()
+        priors = (prior for decoder in decoders for prior in decoder.priors())
+        optimiser.decays = [(weight, precision / len(self.job.train)) for weight, precision in priors]
         return optimiser
 
     def release(self) -> None:

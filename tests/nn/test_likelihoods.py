@@ -75,15 +75,22 @@ def test_poisson_equals_torch(counts):
 
 
 @both_paths
-def test_mixture_equals_scvi(counts, dtype):
-    def oracle(x, back, fore, log_theta, logits):
-        return NegativeBinomialMixture(back.exp(), fore.exp(), log_theta.exp(), -logits).log_prob(x).sum(1)
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_mixture_equals_scvi(counts, dtype, is_masked):
+    level = torch.randn(len(counts), 1, dtype=torch.float64)
+    mask = torch.rand_like(counts).round() if is_masked else torch.ones_like(counts[:1])
 
-    def ours(rows, *parameters):
-        return likelihoods.negative_binomial_mixture(rows.to_dense(), *parameters).sum(1)
+    def oracle(x, back, gap, log_theta, logits):
+        means = ((each.clamp(max=15) + level).exp() for each in (back, back + gap.exp().log1p()))
+        return (NegativeBinomialMixture(*means, log_theta.exp(), -logits).log_prob(x) * mask).sum(1)
 
-    back, fore, logits = torch.randn(3, *counts.shape, dtype=torch.float64)
-    compare(ours, oracle, counts.round(), [back, fore + 3, 2 * torch.randn_like(counts[0]), logits], dtype)
+    def ours(rows, back, gap, log_theta, logits):
+        observed = level.to(dtype), log_theta, mask.to(dtype)
+        return likelihoods.negative_binomial_mixture(rows.to_dense(), back, gap, logits, *observed)
+
+    back, gap, logits = torch.randn(3, *counts.shape, dtype=torch.float64)
+    back[0, :2], gap[0, 1] = torch.tensor([16, 14]), 3
+    compare(ours, oracle, counts.round(), [back, 2 * gap + 2, 2 * torch.randn_like(counts[0]), logits], dtype)
 
 
 @both_paths
