@@ -181,7 +181,10 @@ def _bundled() -> tuple[Ontology, Annotations]:
         release=snapshot_about()["release"],
         names=dict(zip(ids, terms["name"].tolist(), strict=True)),
         namespaces=dict(zip(ids, terms["namespace"].tolist(), strict=True)),
-        parents={i: p.split("|") if p else [] for i, p in zip(ids, terms["parents"].tolist(), strict=True)},
+        # As many lists would set off a full garbage collection, which takes longer than all of this.
+        parents={
+            i: tuple(p.split("|")) if p else () for i, p in zip(ids, terms["parents"].tolist(), strict=True)
+        },
     )
     rows["term"] = pd.Categorical.from_codes(rows["term"], ids)
     # Every human prior is matched through the bundled names, so this one need not repeat them.

@@ -30,7 +30,7 @@ class Ontology:
     release: str = ""
     names: dict[str, str] = field(default_factory=dict)
     namespaces: dict[str, str] = field(default_factory=dict)
-    parents: dict[str, list[str]] = field(default_factory=dict)
+    parents: dict[str, tuple[str, ...]] = field(default_factory=dict)
     successors: dict[str, list[str]] = field(default_factory=dict)  # of alt_ids and obsolete terms
 
     def current(self, term: str) -> list[str]:
@@ -87,9 +87,10 @@ def read_obo(path: PathLike) -> Ontology:
         namespace = tags["namespace"][0].split()[0] if "namespace" in tags else None
         ontology.namespaces[id_] = namespace or header.get("default-namespace", "")
         relations = (value.split() for value in tags.get("relationship", ()))
-        ontology.parents.setdefault(id_, []).extend(
-            [value.split()[0] for value in tags.get("is_a", ())]
-            + [words[1] for words in relations if len(words) > 1 and words[0] in ("part_of", "BFO:0000050")]
+        ontology.parents[id_] = (
+            *ontology.parents.get(id_, ()),
+            *(value.split()[0] for value in tags.get("is_a", ())),
+            *(words[1] for words in relations if len(words) > 1 and words[0] in ("part_of", "BFO:0000050")),
         )
     for id_, parents in ontology.parents.items():
         for parent in parents:
@@ -98,7 +99,7 @@ def read_obo(path: PathLike) -> Ontology:
                     f"{path}: term {id_} has the parent {parent}, which the file does not define. "
                     "If the file is truncated, download it again."
                 )
-        ontology.parents[id_] = [live for parent in parents for live in ontology.current(parent)]
+        ontology.parents[id_] = tuple(live for parent in parents for live in ontology.current(parent))
     return ontology
 
 
