@@ -79,13 +79,19 @@ def for_checkpoint(
     if then.get("narrow_peaks"):
         return fitted
     architecture = replace(architecture, narrow_peaks=False)
-    if not then.get("depth_free"):
-        mixing = "mean" if architecture.mixing == "auto" else architecture.mixing
-        architecture = replace(architecture, mixing=mixing, **_EARLIER_NETWORK)
+    if then.get("depth_free"):
+        module = type(fitted.module)(fitted.wirings, architecture, fitted.layout.covariates).eval()
+        # Only the shapes matter, and those of bridges follow from the cells.
+        module.load_state_dict(fitted.module.state_dict() | module.state_dict())
+        for name, parameter in module.named_parameters():
+            parameter.requires_grad_(fitted.module.get_parameter(name).requires_grad)
+        return replace(fitted, module=module)
+    mixing = "mean" if architecture.mixing == "auto" else architecture.mixing
+    architecture = replace(architecture, mixing=mixing, **_EARLIER_NETWORK)
     module = type(fitted.module)(fitted.wirings, architecture, fitted.layout.covariates)
     earlier = replace(fitted, module=module.eval())
     earlier.calibrate(cells, measured)
-    for modality, encoder in () if architecture.depth_free else module.encoders.items():
+    for modality, encoder in module.encoders.items():
         table = {}
         if encoder.terms is not None and record(modality).is_genes:
             matrix = gene_weights(fitted.wirings[modality], encoder.scaler, cells, measured[modality])

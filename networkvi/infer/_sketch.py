@@ -7,18 +7,18 @@ import numpy as np
 from networkvi.data import Cells
 from networkvi.infer._embedding import posterior
 from networkvi.infer._fitted import Fitted
-from networkvi.stats import dealt, sketch
+from networkvi.stats import dealt, regions
 
 N_SKETCHED = 50_000
 _N_POOLED = 250_000  # Cells that are looked at.
-_SPREAD = 0.4  # The share that is chosen by place in the latent space.
+_N_REGIONS = 200
 
 
 def training_sketch(fitted: Fitted, cells: Cells, measured: Mapping[str, np.ndarray]) -> np.ndarray | None:
     """Their positions in order, or `None` for all.
 
     Every category of a covariate and every set of modalities has an equal claim, which keeps small batches.
-    The others are a sketch of the untrained latent space, which keeps rare types.
+    So has every region of the untrained latent space, which keeps rare types.
     """
     if len(cells) <= N_SKETCHED:
         return None
@@ -26,6 +26,4 @@ def training_sketch(fitted: Fitted, cells: Cells, measured: Mapping[str, np.ndar
     kinds = [np.zeros(len(cells), int), np.asarray(modalities), *cells.codes.T]
     pool = dealt(kinds, _N_POOLED)
     latent = posterior(fitted, fitted.minibatches(cells, pool))[0].numpy()
-    spread = sketch(latent, round(_SPREAD * N_SKETCHED))
-    rest = np.delete(pool, spread)
-    return np.union1d(pool[spread], rest[dealt([each[rest] for each in kinds], N_SKETCHED - len(spread))])
+    return pool[dealt([regions(latent, _N_REGIONS), *(each[pool] for each in kinds)], N_SKETCHED)]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
+import numpy as np
 import scvi
 
 from networkvi._modalities import record
@@ -105,6 +106,9 @@ def _tests(analysis: Analysis) -> Iterator[str]:
         priors.setdefault(source, []).append(f"{counted(len(sets.term_ids), 'term')} on {features}")
     yield "A term's activity is a weighted sum of its normalised features."
     yield from (f"From {source}, we scored {joined(scored)}." for source, scored in priors.items())
+    if design.read_as is not None:
+        n_read = len(np.unique(design.read_as[design.is_used]))
+        yield f"Terms and programs were compared on a sample of {n_read:,} cells, weighted to stand for all."
     if is_ranked(design):
         yield "Terms were ranked in each cluster against all other cells, and not tested."
         return

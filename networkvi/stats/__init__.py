@@ -21,5 +21,5 @@ from networkvi.stats._factors import (
 )
 from networkvi.stats._linear import Confounded, Contrast, Estimate, Formula, Replicates, estimate
 from networkvi.stats._multiple import ALPHA, adjusted, adjusted_jointly
-from networkvi.stats._sketch import dealt, sketch
+from networkvi.stats._sketch import dealt, regions
 from networkvi.stats._smooth import Curves, Spline

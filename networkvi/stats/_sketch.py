@@ -1,37 +1,23 @@
-"""Samples of cells that keep the rare ones."""
+"""Samples of cells that keep the rare ones, after geometric sketching (Hie et al. 2019)."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from sklearn.cluster import KMeans
 
-_N_ROUNDS = 50
-_POWER = 8  # Of the distance. In 20 dimensions, the 2 of k-means++ would hardly favour a rare type.
-_BLOCK = 1024
+_MAX_FITTED = 100_000
 
 
-def sketch(points: np.ndarray, size: int) -> np.ndarray:
-    """The rising positions of `size` points: half at random, and half for their distance from those before.
-
-    The second half is drawn as in k-means|| (Bahmani et al. 2012). It fills in rare types, as geometric
-    sketching does (Hie et al. 2019), but takes few cells of a tight group.
-    """
-    if len(points) <= size:
-        return np.arange(len(points))
-    rng, points = np.random.default_rng(0), (points - points.mean(0)).astype(np.float32)
-    norms, is_taken = np.square(points).sum(1), np.zeros(len(points), dtype=bool)
-    padded, squares = np.pad(points, [(0, 0), (0, 1)], constant_values=1), np.full_like(norms, np.inf)
-    for at, n_new in enumerate(np.diff(np.linspace(0, size, _N_ROUNDS + 1).astype(int))):
-        # Gumbel noise on the log weights makes the largest a draw without replacement.
-        keys = rng.gumbel(size=len(points))
-        if at >= _N_ROUNDS / 2:
-            keys += _POWER / 2 * np.log(squares.clip(min=1e-12))
-        new = np.argpartition(np.where(is_taken, np.inf, -keys), n_new)[:n_new]
-        is_taken[new], centres = True, np.column_stack([-2 * points[new], norms[new]])
-        blocks = np.split(padded, range(_BLOCK, len(points), _BLOCK))
-        nearest = np.concatenate([(centres @ block.T).min(0, initial=np.inf) for block in blocks])
-        squares = np.minimum(squares, nearest + norms)
-    return np.flatnonzero(is_taken)
+def regions(points: np.ndarray, n_regions: int) -> np.ndarray:
+    """Each point's region. Regions are alike in their extent, and not in their number of points."""
+    sample = points[:: -(-len(points) // _MAX_FITTED)]
+    # Each centre is the farthest from those before it. A random start would follow the common types.
+    chosen, distances, norms = [0], np.full(len(sample), np.inf), np.square(sample).sum(1)
+    for _ in range(n_regions - 1):
+        distances = np.minimum(distances, norms - 2 * sample @ sample[chosen[-1]] + norms[chosen[-1]])
+        chosen.append(int(distances.argmax()))
+    return KMeans(n_regions, init=sample[chosen], max_iter=10).fit(sample).predict(points)
 
 
 def dealt(groupings: Sequence[np.ndarray], size: int) -> np.ndarray:

@@ -181,6 +181,7 @@ def test_no_label_is_a_formula_in_the_table(tmp_path):
 
 def test_cells_outside_the_sample_follow_their_neighbours(monkeypatch):
     monkeypatch.setattr(_map, "_MAX_FITTED", 90)
+    monkeypatch.setattr(_map, "_PER_REGION", 15)
     monkeypatch.setattr("networkvi.report.umap", lambda latent, seed: latent[:, :2])
     blob = np.repeat([0, 1, 2], [500, 300, 200])
     latent = np.random.default_rng(0).normal(50 * blob[:, None], 1, (1000, 20))
@@ -190,10 +191,24 @@ def test_cells_outside_the_sample_follow_their_neighbours(monkeypatch):
 
 def test_a_rare_type_keeps_its_cluster_among_more_cells_than_are_fitted(monkeypatch):
     monkeypatch.setattr(_map, "_MAX_FITTED", 1000)
+    monkeypatch.setattr(_map, "_PER_REGION", 25)
     is_rare = np.arange(30_000) % 1000 == 500  # A uniform sample would hold one.
     latent = np.random.default_rng(0).normal(5 * is_rare[:, None], 1, (len(is_rare), 10))
     clusters = _map.Map(latent).clusters(0.5)
     assert ((clusters == clusters[500]) == is_rare).all()
+
+
+def test_small_groups_of_outliers_get_no_cluster_and_the_largest_comes_first(monkeypatch):
+    monkeypatch.setattr(_map, "_MAX_FITTED", 1000)
+    monkeypatch.setattr(_map, "_MIN_SHARE", 0.002)
+    rng, sizes = np.random.default_rng(0), [20_000, 5000] + [30] * 10
+    group = np.repeat(np.arange(12), sizes)
+    # The second group is the widest, and so has most of the fitted cells.
+    latent = (
+        rng.normal(0, 30, (12, 5))[group] + rng.normal(size=(len(group), 5)) * (1 + 2 * (group == 1))[:, None]
+    )
+    codes = _map.Map(latent).clusters(0.01).codes
+    assert codes.max() == 1 and (codes == group)[group < 2].all()
 
 
 def test_planted_doublets_are_flagged():

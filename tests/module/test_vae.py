@@ -2,14 +2,17 @@ import copy
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import scvi.distributions as sd
 import torch
+from anndata import AnnData
+from mudata import MuData
 from torch.distributions import Bernoulli, Normal, Poisson, kl_divergence
 from torch.testing import assert_close
 
 from networkvi.data import Measured, Scaler, depth_free, project_depth_free
 from networkvi.module._mixing import Adversary, Mixer, misalignment
-from networkvi.nn import SparseRows
+from networkvi.nn import SparseRows, staining
 
 
 def whole(model, data=None):
@@ -126,6 +129,15 @@ def test_every_cells_proteins_are_brought_to_the_references_staining(level):
     assert_close(totals, scaler.mean.sum().expand_as(totals), rtol=1e-4, atol=0)
 
 
+def test_the_staining_kernel_equals_torch():
+    counts = torch.poisson(torch.randn(50, 1).mul(2).exp() * torch.randn(50, 30).exp()) * torch.rand(50, 30)
+    counts[0], counts[1, 1:] = 0, 0
+    for target in (torch.tensor([40.0]), 60 * torch.rand(50, 1)):
+        expected = staining(counts.double(), target.double()).float()
+        assert_close(staining(counts, target)[1:], expected[1:], rtol=1e-3, atol=0)
+        assert staining(counts, target)[0].isfinite()
+
+
 @pytest.fixture
 def posteriors():
     torch.manual_seed(0)
@@ -168,16 +180,38 @@ def test_mmd_is_zero_for_the_same_set_and_grows_with_a_shift():
     assert abs(same) < 1e-4 < near < far
 
 
-def test_the_adversary_learns_the_batch_while_the_encoder_learns_to_hide_it():
-    torch.manual_seed(0)
-    adversary, z, batch = Adversary(3, 2), torch.randn(20, 3, requires_grad=True), torch.arange(20) % 2
-    adversary(z, batch, 2.0).sum().backward()
-    logits = adversary.last(adversary.first(z).relu())
-    right, wrong = (torch.nn.functional.cross_entropy(logits, y, reduction="sum") for y in (batch, 1 - batch))
-    assert_close(
-        adversary.first.weight.grad, torch.autograd.grad(right, adversary.first.weight, retain_graph=True)[0]
+@pytest.mark.parametrize("n_batches", [2, 5])
+def test_the_adversary_learns_the_batch_while_the_encoder_learns_to_hide_it(n_batches):
+    adversary, z = Adversary(3, n_batches), torch.randn(20, 3, requires_grad=True)
+    batch, weights = torch.arange(20) % n_batches, torch.linspace(-1, 2, 20)
+    (found := adversary(z, batch, 2.0)).backward(weights)
+    logits, own = adversary.last(adversary.first(z).relu()), torch.eye(n_batches)[batch]
+    right, wrong = (
+        torch.nn.functional.cross_entropy(logits, target, reduction="none")
+        for target in (own, (1 - own) / (n_batches - 1))
     )
-    assert_close(z.grad, 2 * torch.autograd.grad(wrong, z)[0])
+    assert_close(found, right + 2 * wrong)
+    learned = torch.autograd.grad(right, list(adversary.parameters()), weights, retain_graph=True)
+    assert_close([each.grad for each in adversary.parameters()], list(learned))
+    assert_close(z.grad, 2 * torch.autograd.grad(wrong, z, weights)[0])
+
+
+def test_the_peaks_decoder_does_not_learn_its_cells_by_heart(toy):
+    """The peaks are noise, so on other cells nothing beats their true chance."""
+    mdata = toy.mudata(n_cells=400, modalities=["rna", "atac"])
+    seen = np.random.default_rng(0).random((400, 2000)) < 0.02
+    names = [f"chr2:{1000 * at + 1}-{1000 * at + 500}" for at in range(2000)]
+    peaks = AnnData(sp.csr_matrix(seen, dtype="f4"), mdata["rna"].obs, {"var_names": names})
+    mdata = MuData({"rna": mdata["rna"], "atac": peaks}, obs=mdata.obs)
+    model = toy.train(
+        toy.model(mdata, n_hidden=128, encoder="dense", feature_genes=None), 20, train_size=0.75
+    )
+    own, other = (
+        model.get_reconstruction_error(indices=cells)["reconstruction_loss_atac"]
+        for cells in (model.train_indices, model.validation_indices)
+    )
+    best = -2000 * (0.02 * np.log(0.02) + 0.98 * np.log(0.98))
+    assert own > 0.95 * best and other < 1.03 * best
 
 
 def test_terms_stay_centred_while_the_links_learn(toy):

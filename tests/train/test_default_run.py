@@ -74,7 +74,7 @@ def test_a_run_that_must_go_on_past_its_end_keeps_the_last_rate(toy, monkeypatch
 @pytest.fixture
 def atlas(toy, monkeypatch):
     """Of 6,000 cells, 30 are of a kind of their own, and 20 in a batch of their own. A sketch has 600."""
-    for name, value in {"N_SKETCHED": 600, "_N_POOLED": 5000}.items():
+    for name, value in {"N_SKETCHED": 600, "_N_POOLED": 5000, "_N_REGIONS": 12}.items():
         monkeypatch.setattr(f"networkvi.infer._sketch.{name}", value)
     monkeypatch.setattr("networkvi.train._job._SETTLED", 1)
     monkeypatch.setattr("networkvi.train._job._SETTLING_STEPS", 1)
