@@ -14,7 +14,7 @@ from anndata import AnnData
 from networkvi import tl
 from networkvi._messages import with_flag
 from networkvi._run._options import CLUSTER, KEYS, OWN_COLUMNS, Options
-from networkvi.data import Data, Labels, Setup, obs_column
+from networkvi.data import Data, Labels, Setup, modality_codes, obs_column, registration_of
 from networkvi.explain import ModelSource
 from networkvi.infer import Reading
 from networkvi.model import NETWORKVI, parts_of
@@ -121,7 +121,8 @@ def analysed(
     model: NETWORKVI, options: Options, collections: Mapping[str, Collection], programs: AnnData | None
 ) -> Analysis:
     """The terms and programs under the run's design."""
-    design = _design(model.adata, options).sampled()
+    modalities = modality_codes(registration_of(model.adata).measured, model.adata.n_obs)
+    design = _design(model.adata, options).sampled(modalities)
     return analyse(model, design, all_genes=options.all_genes, priors=collections, programs=programs)
 
 

@@ -28,7 +28,7 @@ from networkvi.data._register import (
     registration_of,
     set_up,
 )
-from networkvi.data._sampling import evenly, evenly_by, stand_ins
+from networkvi.data._sampling import evenly, evenly_by, modality_codes, stand_ins
 from networkvi.data._scaler import Inputs, Scaler, depth_free, project_depth_free
 from networkvi.data._tables import (
     Data,

@@ -1,5 +1,7 @@
 """Even samples of cells."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -29,3 +31,11 @@ def stand_ins(groups: np.ndarray, least: int) -> np.ndarray:
     kept = evenly_by(groups, _N_READ, least) if groups.max() >= 0 else []
     own[kept] = kept
     return pd.Series(own).groupby(groups).cummax().to_numpy()
+
+
+def modality_codes(measured: Mapping[str, np.ndarray], n_cells: int) -> np.ndarray:
+    """For each cell, a code for its set of modalities. `measured` holds each modality's cells."""
+    codes = np.zeros(n_cells, dtype=int)
+    for bit, positions in enumerate(measured.values()):
+        codes[positions] += 1 << bit
+    return codes

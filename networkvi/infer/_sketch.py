@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from networkvi.data import Cells
+from networkvi.data import Cells, modality_codes
 from networkvi.infer._embedding import posterior
 from networkvi.infer._fitted import Fitted
 from networkvi.stats import dealt, regions
@@ -22,8 +22,7 @@ def training_sketch(fitted: Fitted, cells: Cells, measured: Mapping[str, np.ndar
     """
     if len(cells) <= N_SKETCHED:
         return None
-    modalities = sum(np.isin(cells.positions(), own) << at for at, own in enumerate(measured.values()))
-    kinds = [np.zeros(len(cells), int), np.asarray(modalities), *cells.codes.T]
+    kinds = [np.zeros(len(cells), int), modality_codes(measured, len(cells)), *cells.codes.T]
     pool = dealt(kinds, _N_POOLED)
     latent = posterior(fitted, fitted.minibatches(cells, pool))[0].numpy()
     return pool[dealt([regions(latent, _N_REGIONS), *(each[pool] for each in kinds)], N_SKETCHED)]

@@ -301,17 +301,19 @@ class Design:
             raise with_flag(error, "pass --sample-key KEY")
         return self
 
-    def sampled(self) -> Self:
-        """The same design, which reads of each stratum only as many cells as its mean needs."""
-        codes, n_strata = np.full(len(self.groups.codes), -1), 0
+    def sampled(self, modalities: np.ndarray) -> Self:
+        """The same design, which reads of each stratum only as many cells as its mean needs.
+
+        Cells with different codes in `modalities` are sampled apart, so that a rare modality keeps enough.
+        """
+        codes, n_strata = np.full(len(modalities), -1), 0
         for _, strata in self.strata():
             codes[strata.positions], n_strata = n_strata + strata.of_cell, n_strata + len(strata.group)
+        is_used = codes >= 0
+        codes[is_used] += n_strata * modalities[is_used]
         read_as = stand_ins(codes, _N_OF_STRATUM if self.samples is None else _N_OF_SAMPLE)
-        return (
-            replace(self, read_as=read_as)
-            if len(np.unique(read_as[codes >= 0])) < (codes >= 0).sum()
-            else self
-        )
+        is_whole = (read_as[is_used] == np.flatnonzero(is_used)).all()
+        return self if is_whole else replace(self, read_as=read_as)
 
     def placed(self, places: np.ndarray, n_cells: int) -> Self:
         """The design for more cells, among which these have the given places, and the others no label."""

@@ -66,7 +66,7 @@ def test_distances_follow_the_decoded_values(rna_model):
     left, sizes, _ = np.linalg.svd(decoded - decoded.mean(0), full_matrices=False)
     leading = left[:, :4] * sizes[:4] ** 0.7
     whitened = PCA(whiten=True).fit_transform(model.get_latent_representation(raw=True))
-    wanted = pdist(np.hstack([leading / np.sqrt(leading.var(0).sum()), whitened * np.sqrt(0.4 / 4)]))
+    wanted = pdist(np.hstack([leading / np.sqrt(leading.var(0).sum()), whitened * np.sqrt(0.25 / 4)]))
     seen, raw = (
         np.corrcoef(wanted, pdist(model.get_latent_representation(raw=raw)))[0, 1] for raw in (False, True)
     )

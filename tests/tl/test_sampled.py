@@ -35,7 +35,7 @@ def atlas():
 
 
 def table_of(data, sets, *groups, sample_key=False, match_depth=True):
-    design = tl.Design.of(data, *groups, sample_key=sample_key).sampled()
+    design = tl.Design.of(data, *groups, sample_key=sample_key).sampled(1 * (data.X.getnnz(1) > 0))
     stream = tl.TermScores.of(tl.Source.of(data, None, None), sets)
     return tl.term_table(stream, design, match_depth=match_depth, moderated=True).set_index("term"), design
 
@@ -69,3 +69,11 @@ def test_an_interval_is_as_wide_as_the_cells_that_were_read_make_it(atlas, sets)
 def test_depths_are_matched(atlas, sets):
     matched, plain = (table_of(atlas, sets, "arm", "case", match_depth=each)[0] for each in (True, False))
     assert abs(matched["effect"].mean()) < 0.05 and plain["effect"].mean() < -0.3
+
+
+def test_a_modality_that_few_cells_have_is_read_in_all_of_them(atlas, sets):
+    atlas.X = (sp.diags(1.0 * (np.arange(6000) % 75 == 3)) @ atlas.X).astype(np.float32)
+    with pytest.warns(UserWarning, match="no counts"):
+        table, _ = table_of(atlas, sets, "coin", "up")
+        whole = nvi.tl.differential_terms(atlas, "coin", "up", prior=sets, sample_key=False).set_index("term")
+    assert_allclose(table[["effect", "pval"]], whole[["effect", "pval"]], rtol=1e-4)
