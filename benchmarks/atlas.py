@@ -93,8 +93,9 @@ def measure(path: Path, rare: str, clusters: bool, exact: bool) -> str:
     names = data.obs["networkvi_cell_type"][is_rare].mode()[0]
     return (
         f"{cost}; {is_rare[near[:, 1:]].mean():.0%} of the rare cells' neighbours are rare; their own "
-        f"clusters hold {own[True] / is_rare.sum():.0%} of them and {own[False]} others; of {len(counts)} clusters, "
-        f"the one with most of them has {best[True]} and {best[False]} others; most are {names!r}"
+        f"clusters hold {own[True] / is_rare.sum():.0%} of them and {own[False]} others; "
+        f"of {len(counts)} clusters, the one with most of them has {best[True]} and {best[False]} others; "
+        f"most are {names!r}"
     )
 
 
