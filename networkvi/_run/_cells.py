@@ -32,4 +32,5 @@ class Read(NamedTuple):
             confidence = match_confidence(fitted, block, own) if fitted.module.bridges else None
             scores = (None, None) if scoring is None else scoring.scores(block, own, source.decode)
             parts.append((latent, confidence, *scores))
-        return cls(*(None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)))
+        columns = zip(*parts, strict=True)
+        return cls._make(None if each[0] is None else np.concatenate(each) for each in columns)

@@ -28,7 +28,7 @@ def stand_ins(groups: np.ndarray, least: int) -> np.ndarray:
     A group keeps its share of the sample, or `least` cells if that is more.
     """
     own = np.full(len(groups), -1)
-    kept = evenly_by(groups, _N_READ, least) if groups.max() >= 0 else []
+    kept = evenly_by(groups, _N_READ, least) if groups.max() >= 0 else own[:0]
     own[kept] = kept
     return pd.Series(own).groupby(groups).cummax().to_numpy()
 

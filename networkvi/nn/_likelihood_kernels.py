@@ -191,7 +191,7 @@ def _component(x: Any, theta: Any, log_odds: Any) -> tuple[Any, Any, Any]:
 @kernel
 def _mixture_cell(
     own: Array, back: Array, gap: Array, odds: Array, level: Any, mask: Array, of_theta: Array, grads: Array
-) -> float:
+) -> Any:
     log_theta, theta, log_gamma, digamma = of_theta[0], of_theta[1], of_theta[2], of_theta[3]
     d_back, d_gap, d_logits, d_theta = grads[0], grads[1], grads[2], grads[3]
     work, most, total = np.empty((7, len(own)), np.float32), F32(MAX_LOG_MEAN), F32(0)
