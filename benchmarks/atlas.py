@@ -5,7 +5,8 @@
 The cells are drawn from Kang with all its genes, and each keeps a random 80% of its counts, so that no two
 are equal. One type is made 0.1% of them: by default dendritic cells, which lie next to monocytes. The
 conditions are compared, or with `--clusters` each cluster is ranked against the rest. `--exact` then
-repeats the comparison of the conditions on all cells.
+repeats the comparison of the conditions on all cells. As a control for the rare type, the atlas is also
+embedded by a model of Kang itself, in which that type is common.
 
 A million cells take 10 GB of temporary files. They hold 76 near copies of each common cell, which makes every
 outlier a type of its own, and lets a few mislabelled cells outnumber the rare ones in their own cluster.
@@ -59,6 +60,21 @@ def write_cells(path: Path, n_cells: int, rare: str, blended: bool) -> None:
                 ad.io.write_elem(file, "X", counts)
 
 
+def purity(points: np.ndarray, is_rare: np.ndarray) -> float:
+    near = NearestNeighbors(n_neighbors=16).fit(points).kneighbors(points[is_rare], return_distance=False)
+    return is_rare[near[:, 1:]].mean()
+
+
+def control(data: ad.AnnData) -> np.ndarray:
+    import networkvi as nvi
+
+    kang = common.load("kang", n_genes=None)
+    kang = kang[kang.obs["donor"].notna(), data.var["networkvi_feature"].to_numpy()].copy()
+    nvi.NETWORKVI.setup_anndata(kang, batch_key="donor")
+    (model := nvi.NETWORKVI(kang)).train()
+    return model.get_latent_representation(data)
+
+
 def measure(path: Path, rare: str, clusters: bool, exact: bool) -> str:
     import networkvi as nvi
     from networkvi.data import Matrix
@@ -85,14 +101,14 @@ def measure(path: Path, rare: str, clusters: bool, exact: bool) -> str:
         cost += f"; {hits[1].sum()} hits, {hits[0].sum()} on all cells, {(hits[0] & hits[1]).sum()} in both"
         cost += f", effects within {(both['effect_x'] - both['effect_y']).abs().max():.3f} SD"
 
-    points, is_rare = data.obsm["X_networkvi"], (data.obs["cell_type"] == rare).to_numpy()
-    near = NearestNeighbors(n_neighbors=16).fit(points).kneighbors(points[is_rare], return_distance=False)
+    is_rare = (data.obs["cell_type"] == rare).to_numpy()
+    ours, common_type = (purity(points, is_rare) for points in (data.obsm["X_networkvi"], control(data)))
     counts = pd.crosstab(data.obs["networkvi_cluster"], is_rare)
     own = counts[counts[True] > counts[False]].sum()
     best = counts.loc[counts[True].idxmax()]
     names = data.obs["networkvi_cell_type"][is_rare].mode()[0]
     return (
-        f"{cost}; {is_rare[near[:, 1:]].mean():.0%} of the rare cells' neighbours are rare; their own "
+        f"{cost}; {ours:.0%} of the rare cells' neighbours are rare (control {common_type:.0%}); their own "
         f"clusters hold {own[True] / is_rare.sum():.0%} of them and {own[False]} others; "
         f"of {len(counts)} clusters, the one with most of them has {best[True]} and {best[False]} others; "
         f"most are {names!r}"

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-_N_READ = 50_000
-
 
 def evenly(positions: np.ndarray, size: int) -> np.ndarray:
     """At most `size` of these cells, evenly spaced."""
@@ -22,13 +20,13 @@ def evenly_by(groups: np.ndarray, size: int, least: int = 50) -> np.ndarray:
     return np.sort(np.concatenate(kept))
 
 
-def stand_ins(groups: np.ndarray, least: int) -> np.ndarray:
+def stand_ins(groups: np.ndarray, size: int, least: int) -> np.ndarray:
     """For each cell, the position of a sampled one of its group, which is read in its place; -1 for no group.
 
-    A group keeps its share of the sample, or `least` cells if that is more.
+    A group keeps its share of `size` cells, or `least` cells if that is more.
     """
     own = np.full(len(groups), -1)
-    kept = evenly_by(groups, _N_READ, least) if groups.max() >= 0 else own[:0]
+    kept = evenly_by(groups, size, least) if groups.max() >= 0 else own[:0]
     own[kept] = kept
     return pd.Series(own).groupby(groups).cummax().to_numpy()
 

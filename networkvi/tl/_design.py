@@ -16,6 +16,8 @@ from networkvi.stats import Formula
 from networkvi.tl._columns import MAX_CATEGORIES, MIN_CELLS, Covariate, evident_samples, is_numeric, numbers
 from networkvi.tl._source import CountOptions, Source
 
+_N_READ = 100_000
+_N_FOR_MARKERS = 50_000  # The rest is scored again at each depth that a group has.
 _N_OF_SAMPLE = 2000  # Their mean has an error of 0.02 SD, well below what donors differ by.
 _N_OF_STRATUM = 200  # Where cells are the replicates, and the batches are pooled.
 _MIN_SAMPLES = 2
@@ -311,7 +313,8 @@ class Design:
             codes[strata.positions], n_strata = n_strata + strata.of_cell, n_strata + len(strata.group)
         is_used = codes >= 0
         codes[is_used] += n_strata * modalities[is_used]
-        read_as = stand_ins(codes, _N_OF_STRATUM if self.samples is None else _N_OF_SAMPLE)
+        size = _N_FOR_MARKERS if self.is_against_rest else _N_READ
+        read_as = stand_ins(codes, size, _N_OF_STRATUM if self.samples is None else _N_OF_SAMPLE)
         is_whole = (read_as[is_used] == np.flatnonzero(is_used)).all()
         return self if is_whole else replace(self, read_as=read_as)
 

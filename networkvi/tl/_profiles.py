@@ -13,7 +13,8 @@ from networkvi.tl._depth import depths
 from networkvi.tl._programs import ProgramScores
 
 ALL_CELLS = "all cells"
-_N_READ = 500  # Of a sample's type in an atlas. Their mean has an error under 0.05 SD.
+_N_READ = 50_000
+_N_OF_TYPE = 500  # In one sample. Their mean has an error under 0.05 SD.
 _MIN_KEPT = 0.25  # Of the median sample's counts, so that one failed library does not cost all the others.
 
 
@@ -58,7 +59,9 @@ class Profiles(NamedTuple):
         samples = Labels.of(data, sample_key)
         strata = np.where(is_used & (kind >= 0) & (samples.codes >= 0), samples.codes * len(types) + kind, -1)
         read_as = (
-            stand_ins(strata, _N_READ) if is_sampled else np.where(strata < 0, -1, np.arange(len(strata)))
+            stand_ins(strata, _N_READ, _N_OF_TYPE)
+            if is_sampled
+            else np.where(strata < 0, -1, np.arange(len(strata)))
         )
         read = np.unique(read_as[strata >= 0])
         cells = scores.cells.hold(read)

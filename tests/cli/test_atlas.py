@@ -11,14 +11,15 @@ import networkvi as nvi
 from networkvi.data import Matrix
 
 SAMPLES = """
-    _run._features._MAX_CELLS _run._map._MAX_FITTED data._components._MAX_CELLS data._sampling._N_READ
+    _run._features._MAX_CELLS _run._map._MAX_FITTED data._components._MAX_CELLS
     data._term_weights._SAMPLE explain._mixing._N_CELLS infer._fitted._SAMPLE infer._integration._N_CELLS
     infer._sketch.N_SKETCHED infer._sketch._N_POOLED infer._start._SAMPLE programs._residuals._MAX_CELLS
     report._maps.MAX_CELLS tl._annotate._MAX_CELLS tl._source._SAMPLE
+    tl._design._N_READ tl._design._N_FOR_MARKERS tl._profiles._N_READ
 """
 FLOORS = """
     _run._features._WHOLE_BATCH tl._annotate._WHOLE_GROUP tl._design._N_OF_SAMPLE tl._design._N_OF_STRATUM
-    tl._profiles._N_READ
+    tl._profiles._N_OF_TYPE
 """
 
 

@@ -15,7 +15,8 @@ from networkvi.data import stand_ins
 
 @pytest.fixture(autouse=True)
 def few(monkeypatch):
-    monkeypatch.setattr("networkvi.data._sampling._N_READ", 300)
+    monkeypatch.setattr("networkvi.tl._design._N_READ", 300)
+    monkeypatch.setattr("networkvi.tl._design._N_FOR_MARKERS", 300)
     monkeypatch.setattr("networkvi.tl._design._N_OF_SAMPLE", 50)
     monkeypatch.setattr("networkvi.tl._design._N_OF_STRATUM", 50)
 
@@ -42,7 +43,7 @@ def table_of(data, sets, *groups, sample_key=False, match_depth=True):
 
 def test_a_stand_in_is_of_the_cells_group_and_small_groups_stay_whole():
     groups = np.random.default_rng(0).permutation(np.repeat([-1, 0, 1, 2], [100, 5000, 900, 30]))
-    found = stand_ins(groups, 50)
+    found = stand_ins(groups, 300, 50)
     assert (np.append(groups, -1)[found] == groups).all() and (
         found[found[groups >= 0]] == found[groups >= 0]
     ).all()
