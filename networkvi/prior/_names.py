@@ -97,9 +97,12 @@ class Catalog:
                 self._note(by_id, id_, gene, n_known)
             if name not in by_symbol:
                 (by_id if ENSEMBL.fullmatch(name) else by_symbol).setdefault(bare_id(name), (gene,))
+            own = (gene,)
             for kind, keys in (("id", ids), ("previous symbol", previous), ("alias", aliases)):
+                index = self._index[kind]
                 for key in keys.split("|") if keys else ():
-                    self._note(self._index[kind], key, gene, n_known if kind == "id" else 0)
+                    if index.setdefault(key, own) is not own:
+                        self._note(index, key, gene, n_known if kind == "id" else 0)
         return np.array(genes, dtype=np.int64)
 
     def add(self, name: str) -> int:
