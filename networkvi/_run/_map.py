@@ -29,9 +29,8 @@ class Map:
             regions = stats.regions(latent, _MAX_FITTED // _PER_REGION)
             self._fitted = stats.dealt([regions], _MAX_FITTED)
             self._others = np.delete(cells, self._fitted)
-            self._near = self._fitted[
-                _nearest(latent[self._fitted], latent[self._others], regions[self._others])
-            ]
+            near = _nearest(latent[self._fitted], latent[self._others], regions[self._others])
+            self._near = self._fitted[near]
 
     def places(self, seed: int) -> np.ndarray:
         """Each cell's place on a UMAP, `(n_cells, 2)`."""

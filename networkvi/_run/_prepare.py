@@ -125,9 +125,8 @@ def _cells(
         )
     data.obs[EMPTY], cells = is_empty, data
     if rna is not None:
-        for key, column in quality(
-            sizes["rna"] * ~is_empty, n_genes, n_mito if is_mito.any() else None
-        ).items():
+        measures = quality(sizes["rna"] * ~is_empty, n_genes, n_mito if is_mito.any() else None)
+        for key, column in measures.items():
             data.obs[key] = column.to_numpy()
     if is_empty.any():
         warnings.warn(

@@ -22,7 +22,7 @@ _THRESHOLD = 0.2  # Scrublet's own choice needs two modes among the simulated do
 
 
 def mitochondrial(var: pd.DataFrame) -> np.ndarray:
-    """Which of these genes are."""
+    """A mask of the mitochondrial genes."""
     organism = prior.organism_of({"rna": var}) or "human"
     genes = prior.markers(organism).loc[["mitochondrial RNA"], "markers"]
     return prior.marked_features(genes, var, "rna", organism).members.toarray()[0] > 0

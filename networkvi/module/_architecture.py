@@ -34,7 +34,7 @@ class Architecture:
     covariate_attention: bool
     hierarchy: bool
     narrow_peaks: bool = True
-    """Whether the peaks' decoder has half the hidden units. Only a migrated model's has them all."""
+    """Whether the peaks' decoder is narrower than the others. Only a migrated model's is not."""
     depth_free: bool = True
     """Whether genes read proteins and peaks free of depth. Only a migrated model's do not."""
 

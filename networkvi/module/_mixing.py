@@ -82,10 +82,8 @@ def misalignment(kind: str, means: Tensor, log_vars: Tensor, has: Tensor) -> Ten
     centres, spreads, precisions = means.unbind(), log_vars.unbind(), (-log_vars).exp().unbind()
     for a, b in combinations(range(len(means)), 2):
         if kind == "jeffreys":
-            gap = centres[a] - centres[b]
-            each = (
-                (spreads[a] - spreads[b]).cosh().addcmul(gap * gap, precisions[a] + precisions[b], value=0.5)
-            )
+            gap, ratio = centres[a] - centres[b], spreads[a] - spreads[b]
+            each = ratio.cosh().addcmul(gap * gap, precisions[a] + precisions[b], value=0.5)
             penalties.append(((each - 1) * (has[a] & has[b])).sum(-1))
         else:
             distance = _squared_mmd(centres[a], centres[b], has[a, :, 0], has[b, :, 0])

@@ -58,11 +58,9 @@ class Profiles(NamedTuple):
         kind = np.append(types.get_indexer(names), -1)[kinds.codes]
         samples = Labels.of(data, sample_key)
         strata = np.where(is_used & (kind >= 0) & (samples.codes >= 0), samples.codes * len(types) + kind, -1)
-        read_as = (
-            stand_ins(strata, _N_READ, _N_OF_TYPE)
-            if is_sampled
-            else np.where(strata < 0, -1, np.arange(len(strata)))
-        )
+        read_as = np.where(strata < 0, -1, np.arange(len(strata)))
+        if is_sampled:
+            read_as = stand_ins(strata, _N_READ, _N_OF_TYPE)
         read = np.unique(read_as[strata >= 0])
         cells = scores.cells.hold(read)
         totals = depths(cells, [modality], read_as)[modality]
