@@ -62,7 +62,8 @@ class NETWORKVI(
         Let a term read its child terms, through a leaky ReLU, and only those genes that no child has. By
         default each term is a linear unit of all the genes under it, which is quicker and finds more.
     n_latent, n_hidden
-        The size of the latent space, and of the hidden layer on each side of it. The peaks' decoder is narrower.
+        The size of the latent space, and of the hidden layer on each side of it. The peaks'
+        decoder is narrower.
     n_programs
         Free units in each modality, for the features that terms miss or would merge.
     gene_units, term_units
