@@ -118,7 +118,10 @@ def trimodal_model(toy):
 @pytest.fixture(autouse=True)
 def seeded():
     """No test's random numbers depend on the tests before it."""
+    import scvi
     import torch
 
+    if scvi.settings.seed:  # It sets the split of cells. Setting it also logs a line.
+        scvi.settings.seed = 0
     torch.manual_seed(0)
     np.random.seed(0)
